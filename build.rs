@@ -1,0 +1,64 @@
+//! Embeds `kernels/`, compiled through NVRTC for every target. It downloads nothing: without NVRTC only the sources
+//! are embedded, and the same code compiles them when a GPU is first used.
+
+#[allow(dead_code)]
+#[path = "src/engine/device/cuda/nvrtc.rs"]
+mod nvrtc;
+#[path = "src/engine/device/cuda/search.rs"]
+mod search;
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+const TARGETS: [u32; 5] = [80, 87, 89, 90, 120];
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=kernels");
+    println!("cargo::rerun-if-env-changed={}", search::FOLDER_VARIABLE);
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    let mut files = Vec::new();
+    for entry in fs::read_dir("kernels")? {
+        let name = entry?.file_name().to_string_lossy().into_owned();
+        if name.ends_with(".cu") || name.ends_with(".cuh") {
+            files.push((fs::read_to_string(Path::new("kernels").join(&name))?, name));
+        }
+    }
+    files.sort_by(|a, b| a.1.cmp(&b.1));
+    let sources: Vec<(&str, &str)> = files.iter().map(|(text, name)| (&name[..], &text[..])).collect();
+
+    let (compiler, mut images) = (nvrtc::Nvrtc::load(u32::MAX).ok(), String::new());
+    if let Some(compiler) = &compiler {
+        // CUDA 12 knows sm_120 from 12.8 on.
+        let targets = TARGETS.into_iter().filter(|&target| target < 120 || compiler.version() >= 12080);
+        for family in sources.iter().filter_map(|(name, _)| name.strip_suffix(".cu")) {
+            let compile = |target| compiler.compile(&sources, family, target).map(|compiled| (target, compiled));
+            let results: Vec<_> = std::thread::scope(|scope| {
+                let threads: Vec<_> = targets.clone().map(|target| scope.spawn(move || compile(target))).collect();
+                threads.into_iter().map(|thread| thread.join().expect("NVRTC does not panic")).collect()
+            });
+            let (mut cubins, ptx_path) = (String::new(), out.join(format!("{family}.ptx")));
+            for result in results {
+                let (target, compiled) = result.unwrap_or_else(|log| panic!("{log}"));
+                let path = out.join(format!("{family}.sm_{target}.cubin"));
+                fs::write(&path, compiled.cubin)?;
+                if target == TARGETS[0] {
+                    fs::write(&ptx_path, compiled.ptx)?;
+                }
+                write!(
+                    cubins,
+                    "Cubin {{ target: {target}, code: include_bytes!({path:?}), log: {:?} }},",
+                    compiled.log
+                )?;
+            }
+            writeln!(images, "Image {{ family: {family:?}, ptx: include_str!({ptx_path:?}), cubins: &[{cubins}] }},")?;
+        }
+    }
+    let toolkit = compiler.map_or(0, |compiler| compiler.version());
+    let code = format!(
+        "/// The files of `kernels/`, by name.\npub const SOURCES: &[(&str, &str)] = &{sources:?};\n\
+         /// The NVRTC that compiled [`IMAGES`], as 1000 × major + 10 × minor; 0 if there was none.\n\
+         pub const TOOLKIT: u32 = {toolkit};\npub static IMAGES: &[Image] = &[{images}];\n"
+    );
+    Ok(fs::write(out.join("kernels.rs"), code)?)
+}

@@ -1,0 +1,112 @@
+// What every kernel file can use.
+//
+// A file is compiled once for each name on its "variants:" line, f32x1 if it has none, inside the namespace
+// c2net::<file>::<variant>. There T is the element type and V the elements that a thread moves at once:
+// 16 bytes of them, or one where the channels do not divide. Sums combine in a fixed order, without atomics.
+#pragma once
+#ifdef __CUDACC_RTC__
+#include "intrinsics.cuh"
+#endif
+
+#define KERNEL(most_threads) __global__ void __launch_bounds__(most_threads)
+#define DEVICE __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
+
+// Loops that share 0..count among the threads or the warps, of the grid or of one block.
+#define GRID_THREADS(i, count) for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < (count); i += gridDim.x * blockDim.x)
+#define GRID_WARPS(i, count) for (int i = (blockIdx.x * blockDim.x + threadIdx.x) / 32; i < (count); i += gridDim.x * blockDim.x / 32)
+#define BLOCK_THREADS(i, count) for (int i = threadIdx.x; i < (count); i += blockDim.x)
+#define BLOCK_WARPS(i, count) for (int i = threadIdx.x / 32; i < (count); i += blockDim.x / 32)
+#define WARP_LANES(i, count) for (int i = threadIdx.x % 32; i < (count); i += 32)
+
+namespace c2net {
+
+using f32 = float;
+struct bf16 { unsigned short bits; };
+struct alignas(16) Words { unsigned at[4]; };
+
+template <int N> struct Floats {
+    float at[N];
+    DEVICE float& operator[](int i) { return at[i]; }
+    DEVICE float operator[](int i) const { return at[i]; }
+};
+
+DEVICE float widen(float value) { return value; }
+DEVICE float widen(bf16 value) { return __uint_as_float(unsigned(value.bits) << 16); }
+DEVICE void put(float* target, float value) { *target = value; }
+DEVICE void put(bf16* target, float value) { target->bits = (unsigned short)round_to_bf16_pair(value, 0.0f); }
+
+// N is 1, or fills whole 16-byte words at an aligned address.
+template <int N, class Element> DEVICE Floats<N> load(const Element* source) {
+    Floats<N> values;
+    if constexpr (N == 1) {
+        values[0] = widen(*source);
+    } else {
+        UNROLL for (int part = 0; part < N * int(sizeof(Element)) / 16; ++part) {
+            const Words words = reinterpret_cast<const Words*>(source)[part];
+            UNROLL for (int w = 0; w < 4; ++w) {
+                if constexpr (sizeof(Element) == 4) {
+                    values[4 * part + w] = __uint_as_float(words.at[w]);
+                } else {
+                    values[8 * part + 2 * w] = __uint_as_float(words.at[w] << 16);
+                    values[8 * part + 2 * w + 1] = __uint_as_float(words.at[w] & 0xffff0000u);
+                }
+            }
+        }
+    }
+    return values;
+}
+
+template <int N, class Element> DEVICE void store(Element* target, const Floats<N>& values) {
+    if constexpr (N == 1) {
+        put(target, values[0]);
+    } else {
+        UNROLL for (int part = 0; part < N * int(sizeof(Element)) / 16; ++part) {
+            Words words;
+            UNROLL for (int w = 0; w < 4; ++w) {
+                if constexpr (sizeof(Element) == 4) {
+                    words.at[w] = __float_as_uint(values[4 * part + w]);
+                } else {
+                    words.at[w] = round_to_bf16_pair(values[8 * part + 2 * w], values[8 * part + 2 * w + 1]);
+                }
+            }
+            reinterpret_cast<Words*>(target)[part] = words;
+        }
+    }
+}
+
+DEVICE float not_a_number() { return __uint_as_float(0x7fc00000u); }
+DEVICE float minus_infinity() { return __uint_as_float(0xff800000u); }
+// Unlike fmaxf, this keeps NaN, so that a diverged run is noticed.
+DEVICE float relu(float value) { return value < 0.0f ? 0.0f : value; }
+DEVICE float sigmoid(float value) { return 1.0f / (1.0f + expf(-value)); }
+DEVICE bool first_lane() { return threadIdx.x % 32 == 0; }
+
+// The whole warp calls these, and every lane gets the result.
+DEVICE float warp_sum(float value) {
+    UNROLL for (int distance = 16; distance > 0; distance /= 2) value += __shfl_xor_sync(0xffffffffu, value, distance);
+    return value;
+}
+
+DEVICE float warp_max(float value) {
+    UNROLL for (int distance = 16; distance > 0; distance /= 2) value = fmaxf(value, __shfl_xor_sync(0xffffffffu, value, distance));
+    return value;
+}
+
+DEVICE float warp_dot(const float* a, const float* b, int length) {
+    float sum = 0.0f;
+    WARP_LANES(i, length) sum += a[i] * b[i];
+    return warp_sum(sum);
+}
+
+// The whole block calls this, and every thread gets the result. It is also a barrier.
+DEVICE float block_sum(float value) {
+    __shared__ float by_warp[32];
+    value = warp_sum(value);
+    __syncthreads();
+    if (first_lane()) by_warp[threadIdx.x / 32] = value;
+    __syncthreads();
+    return warp_sum(threadIdx.x % 32 < blockDim.x / 32 ? by_warp[threadIdx.x % 32] : 0.0f);
+}
+
+}  // namespace c2net

@@ -1,0 +1,31 @@
+// What surrounds cuDNN's convolutions. A thread takes V elements at a time.
+// variants: f32x4 f32x1 bf16x8 bf16x1
+
+// Rounds a KRSC filter to T. With a batch norm (`affine` is not null) it folds that in, and writes the bias.
+KERNEL(256) pack_filter(const float* __restrict__ filter, const float* affine, const float* running, T* __restrict__ packed,
+                        T* bias, int filters, int filter_length, float epsilon) {
+    GRID_THREADS(pack, filters * filter_length / V) {
+        Floats<V> weights = load<V>(filter + pack * V);
+        if (affine) {
+            const int k = pack * V / filter_length;
+            const float scale = affine[k] / sqrtf(running[filters + k] + epsilon);
+            UNROLL for (int v = 0; v < V; ++v) weights[v] *= scale;
+            if (pack * V % filter_length == 0) put(bias + k, affine[filters + k] - running[k] * scale);
+        }
+        store(packed + pack * V, weights);
+    }
+}
+
+// Finishes y in place, where cuDNN has no fused plan. `bias` and `addend` may be null.
+KERNEL(256) epilogue(T* __restrict__ y, const T* __restrict__ bias, const T* __restrict__ addend, int length, int channels, int rectify) {
+    GRID_THREADS(pack, length / V) {
+        Floats<V> values = load<V>(y + pack * V);
+        const Floats<V> shift = bias ? load<V>(bias + pack * V % channels) : Floats<V>{};
+        const Floats<V> added = addend ? load<V>(addend + pack * V) : Floats<V>{};
+        UNROLL for (int v = 0; v < V; ++v) {
+            const float value = values[v] + shift[v] + added[v];
+            values[v] = rectify ? relu(value) : value;
+        }
+        store(y + pack * V, values);
+    }
+}

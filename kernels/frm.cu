@@ -1,0 +1,163 @@
+// Gating, the feature refinement module and pooling. A block is one image.
+//
+// Only the strips and the hidden channels are kept in its working memory. The gated features and the gates, which are
+// as large as the input, are recomputed where they are used.
+#include "strips.cuh"
+
+struct Pass {
+    Strips strips;
+    int channels, maps, positions;
+    const float *features, *attention, *weights;
+    // `hidden` has a row for each line, and then one for each position.
+    float *means, *expanded, *plane, *hidden;
+
+    DEVICE Pass(const float* all_features, const float* all_attention, const float* all_weights, int height, int width,
+                int d, int m, float*& work)
+        : strips{height, width, d, m, 4 * m * d + m + d}, channels(d), maps(m), positions(height * width),
+          features(all_features + blockIdx.x * positions * d), attention(all_attention + blockIdx.x * positions * m),
+          weights(all_weights), means(take(work, strips.lines() * d)), expanded(take(work, strips.lines() * d)),
+          plane(take(work, positions)), hidden(take(work, (strips.lines() + positions) * m)) {}
+
+    // Offsets among the weights. Branch 2 is the channel branch, whose filter is [maps][3][3].
+    DEVICE int plane_filter() const { return 2 * strips.branch_stride; }
+    DEVICE int expansion(int branch) const { return branch * strips.branch_stride + maps * (branch == 2 ? 9 : 3 * channels) + maps; }
+    DEVICE int weight_count() const { return expansion(2) + maps * channels + channels; }
+    DEVICE int branch_of(int row) const { return (row >= strips.height) + (row >= strips.lines()); }
+
+    DEVICE float x(int p, int d) const { return features[p * channels + d] * attention[p * maps + d / (channels / maps)]; }
+
+    // The position under a tap of the channel branch, or -1 for padding.
+    DEVICE int neighbour(int p, int tap) const {
+        const int y = p / strips.width + tap / 3 - 1, x = p % strips.width + tap % 3 - 1;
+        return y >= 0 && y < strips.height && x >= 0 && x < strips.width ? y * strips.width + x : -1;
+    }
+
+    DEVICE float expand(int row, int d) const {
+        const float* matrix = weights + expansion(branch_of(row)) + d;
+        float sum = matrix[maps * channels];
+        for (int m = 0; m < maps; ++m) sum += hidden[row * maps + m] * matrix[m * channels];
+        return sum;
+    }
+
+    DEVICE float gate(int p, int d) const {
+        return sigmoid(expanded[strips.row_of(p) * channels + d] + expanded[strips.column_of(p) * channels + d] + expand(strips.lines() + p, d));
+    }
+
+    // Everything that the gates need, ending with a barrier.
+    DEVICE void prepare() const {
+        strips.pool([&](int p, int d) { return x(p, d); }, means);
+        BLOCK_WARPS(p, positions) {
+            float sum = 0.0f;
+            WARP_LANES(d, channels) sum += x(p, d);
+            sum = warp_sum(sum);
+            if (first_lane()) plane[p] = sum / channels;
+        }
+        __syncthreads();
+        strips.convolve(means, weights, true, hidden);
+        BLOCK_THREADS(i, positions * maps) {
+            float sum = weights[plane_filter() + 9 * maps + i % maps];
+            for (int tap = 0; tap < 9; ++tap) {
+                const int other = neighbour(i / maps, tap);
+                if (other >= 0) sum += plane[other] * weights[plane_filter() + 9 * (i % maps) + tap];
+            }
+            hidden[strips.lines() * maps + i] = relu(sum);
+        }
+        __syncthreads();
+        BLOCK_THREADS(i, strips.lines() * channels) expanded[i] = expand(i / channels, i % channels);
+        __syncthreads();
+    }
+};
+
+KERNEL(512) forward(const float* features, const float* attention, const float* weights, float* pooled, int height,
+                    int width, int channels, int maps, float* spill, int work_floats) {
+    float* work = block_work(spill, work_floats);
+    const Pass pass(features, attention, weights, height, width, channels, maps, work);
+    pass.prepare();
+    // Each row's sum takes the place of its mean, which is no longer needed.
+    BLOCK_THREADS(i, height * channels) {
+        pass.means[i] = pass.strips.along(i / channels, [&](int p) { return pass.x(p, i % channels) * pass.gate(p, i % channels); });
+    }
+    __syncthreads();
+    BLOCK_THREADS(d, channels) {
+        float sum = 0.0f;
+        for (int y = 0; y < height; ++y) sum += pass.means[y * channels + d];
+        pooled[blockIdx.x * channels + d] = sum / pass.positions;
+    }
+}
+
+// `by_image` gets each image's own gradient of the weights. Until the end, `dfeatures` holds the gates' gradient.
+KERNEL(512) backward(const float* features, const float* attention, const float* weights, const float* dpooled,
+                     float* dfeatures, float* dattention, float* by_image, int height, int width, int channels, int maps,
+                     float* spill, int work_floats) {
+    float* work = block_work(spill, work_floats);
+    const Pass pass(features, attention, weights, height, width, channels, maps, work);
+    const Strips strips = pass.strips;
+    const int positions = pass.positions, lines = strips.lines(), group = channels / maps;
+    float *dmeans = take(work, lines * channels), *dexpanded = take(work, lines * channels);
+    float *dplane = take(work, positions), *dhidden = take(work, (lines + positions) * maps);
+    float* dweights = by_image + (long long)blockIdx.x * pass.weight_count();
+    dpooled += blockIdx.x * channels;
+    dfeatures += blockIdx.x * positions * channels;
+    dattention += blockIdx.x * positions * maps;
+    const auto reaching = [&](int row) { return row < lines ? dexpanded + row * channels : dfeatures + (row - lines) * channels; };
+
+    pass.prepare();
+    BLOCK_THREADS(i, positions * channels) {
+        const float gate = pass.gate(i / channels, i % channels);
+        dfeatures[i] = dpooled[i % channels] / positions * pass.x(i / channels, i % channels) * gate * (1.0f - gate);
+    }
+    __syncthreads();
+    BLOCK_THREADS(i, lines * channels) dexpanded[i] = strips.along(i / channels, [&](int p) { return dfeatures[p * channels + i % channels]; });
+    __syncthreads();
+
+    // The three expansions, each with its bias as one more row.
+    BLOCK_THREADS(i, 3 * (maps + 1) * channels) {
+        const int branch = i / ((maps + 1) * channels), m = i / channels % (maps + 1), d = i % channels;
+        const int first = branch == 2 ? lines : strips.first_line(branch), end = branch == 2 ? lines + positions : strips.end_line(branch);
+        float sum = 0.0f;
+        for (int row = first; row < end; ++row) sum += reaching(row)[d] * (m < maps ? pass.hidden[row * maps + m] : 1.0f);
+        dweights[pass.expansion(branch) + m * channels + d] = sum;
+    }
+    BLOCK_WARPS(i, (lines + positions) * maps) {
+        const float sum = warp_dot(reaching(i / maps), weights + pass.expansion(pass.branch_of(i / maps)) + i % maps * channels, channels);
+        if (first_lane()) dhidden[i] = pass.hidden[i] > 0.0f ? sum : 0.0f;
+    }
+    __syncthreads();
+
+    // The three convolutions.
+    strips.convolve_grad(pass.means, weights, dhidden, dmeans, dweights);
+    const float* dlocal = dhidden + lines * maps;
+    BLOCK_THREADS(i, 10 * maps) {
+        const bool is_bias = i >= 9 * maps;
+        float sum = 0.0f;
+        for (int p = 0; p < positions; ++p) {
+            const int other = pass.neighbour(p, i % 9);
+            sum += is_bias ? dlocal[p * maps + i - 9 * maps] : other >= 0 ? dlocal[p * maps + i / 9] * pass.plane[other] : 0.0f;
+        }
+        dweights[pass.plane_filter() + i] = sum;
+    }
+    BLOCK_THREADS(p, positions) {
+        float sum = 0.0f;
+        for (int tap = 0; tap < 9; ++tap) {
+            const int reader = pass.neighbour(p, 8 - tap);
+            for (int m = 0; m < maps && reader >= 0; ++m) sum += dlocal[reader * maps + m] * weights[pass.plane_filter() + 9 * m + tap];
+        }
+        dplane[p] = sum / channels;
+    }
+    __syncthreads();
+
+    // The gated features, and from them the two inputs.
+    BLOCK_THREADS(i, positions * channels) {
+        const int p = i / channels, d = i % channels;
+        dfeatures[i] = dpooled[d] / positions * pass.gate(p, d) + strips.unpool(dmeans, p, d) + dplane[p];
+    }
+    __syncthreads();
+    BLOCK_THREADS(i, positions * maps) {
+        float sum = 0.0f;
+        for (int j = i * group; j < (i + 1) * group; ++j) {
+            sum += dfeatures[j] * pass.features[j];
+            dfeatures[j] *= pass.attention[i];
+        }
+        dattention[i] = sum;
+    }
+}

@@ -1,0 +1,77 @@
+// The gradient norm and the update, over all parameters at once. A block is one chunk of one tensor.
+
+// A row of the host's table, in which every cell is eight bytes. The norm uses only the first three.
+struct Chunk {
+    alignas(8) int start;
+    alignas(8) int end;
+    const float* gradient;
+    float *parameter, *first_moment, *second_moment;
+    alignas(8) float rate_scale;
+};
+
+template <int N> struct Width { static constexpr int value = N; };
+
+// Calls visit(width, index) for the block's chunk: 16 bytes at a time, then the last few singly.
+template <class Visit> DEVICE void for_each_pack(const Chunk& chunk, Visit visit) {
+    const int packs = (chunk.end - chunk.start) / 4;
+    BLOCK_THREADS(pack, packs) visit(Width<4>{}, chunk.start + 4 * pack);
+    BLOCK_THREADS(i, (chunk.end - chunk.start) % 4) visit(Width<1>{}, chunk.start + 4 * packs + i);
+}
+
+KERNEL(256) squares(const Chunk* chunks, float* by_chunk) {
+    const Chunk chunk = chunks[blockIdx.x];
+    float sum = 0.0f;
+    for_each_pack(chunk, [&](auto width, int i) {
+        constexpr int N = decltype(width)::value;
+        const Floats<N> g = load<N>(chunk.gradient + i);
+        UNROLL for (int v = 0; v < N; ++v) sum += g[v] * g[v];
+    });
+    sum = block_sum(sum);
+    if (threadIdx.x == 0) by_chunk[blockIdx.x] = sum;
+}
+
+// One block.
+KERNEL(256) finish_norm(const float* by_chunk, float* length, int count) {
+    float sum = 0.0f;
+    BLOCK_THREADS(i, count) sum += by_chunk[i];
+    sum = block_sum(sum);
+    if (threadIdx.x == 0) *length = sqrtf(sum);
+}
+
+DEVICE float clipping(float clip, float length) { return fminf(clip / (length + 1e-6f), 1.0f); }
+
+// `pace` is the rate and Adam's two bias corrections.
+KERNEL(256) sgd(const Chunk* chunks, const float* pace, const float* length, float clip, float momentum, float decay) {
+    const Chunk chunk = chunks[blockIdx.x];
+    const float scale = clipping(clip, *length), rate = pace[0] * chunk.rate_scale;
+    for_each_pack(chunk, [&](auto width, int i) {
+        constexpr int N = decltype(width)::value;
+        Floats<N> g = load<N>(chunk.gradient + i), p = load<N>(chunk.parameter + i), m = load<N>(chunk.first_moment + i);
+        UNROLL for (int v = 0; v < N; ++v) {
+            m[v] = momentum * m[v] + scale * g[v] + decay * p[v];
+            p[v] -= rate * m[v];
+        }
+        store(chunk.parameter + i, p);
+        store(chunk.first_moment + i, m);
+    });
+}
+
+KERNEL(256) adamw(const Chunk* chunks, const float* pace, const float* length, float clip, float beta1, float beta2, float epsilon, float decay) {
+    const Chunk chunk = chunks[blockIdx.x];
+    const float scale = clipping(clip, *length), rate = pace[0] * chunk.rate_scale;
+    const float kept = 1.0f - rate * decay, step = rate / pace[1], root_correction = 1.0f / sqrtf(pace[2]);
+    for_each_pack(chunk, [&](auto width, int i) {
+        constexpr int N = decltype(width)::value;
+        Floats<N> g = load<N>(chunk.gradient + i), p = load<N>(chunk.parameter + i);
+        Floats<N> m = load<N>(chunk.first_moment + i), s = load<N>(chunk.second_moment + i);
+        UNROLL for (int v = 0; v < N; ++v) {
+            g[v] *= scale;
+            m[v] = beta1 * m[v] + (1.0f - beta1) * g[v];
+            s[v] = beta2 * s[v] + (1.0f - beta2) * g[v] * g[v];
+            p[v] = p[v] * kept - step * m[v] / (sqrtf(s[v]) * root_correction + epsilon);
+        }
+        store(chunk.parameter + i, p);
+        store(chunk.first_moment + i, m);
+        store(chunk.second_moment + i, s);
+    });
+}

@@ -1,0 +1,74 @@
+// A thread writes V channels of one pixel.
+// variants: f32x4 f32x1 bf16x8 bf16x1
+
+struct alignas(V) Taps { unsigned char at[V]; };
+
+struct Place {
+    int image, y, x, channel;
+
+    DEVICE Place(int pack, int height, int width, int channels)
+        : image(pack * V / channels / width / height), y(pack * V / channels / width % height),
+          x(pack * V / channels % width), channel(pack * V % channels) {}
+};
+
+KERNEL(256) maximum(const T* __restrict__ x, T* __restrict__ y, Taps* winners, int batch, int height, int width, int channels) {
+    const int out_height = (height + 1) / 2, out_width = (width + 1) / 2;
+    GRID_THREADS(pack, batch * out_height * out_width * channels / V) {
+        const Place out(pack, out_height, out_width, channels);
+        Floats<V> best;
+        Taps taps;
+        UNROLL for (int v = 0; v < V; ++v) best[v] = minus_infinity(), taps.at[v] = 4;
+        UNROLL for (int tap = 0; tap < 9; ++tap) {
+            const int in_y = 2 * out.y + tap / 3 - 1, in_x = 2 * out.x + tap % 3 - 1;
+            if (in_y < 0 || in_y >= height || in_x < 0 || in_x >= width) continue;
+            const Floats<V> values = load<V>(x + ((out.image * height + in_y) * width + in_x) * channels + out.channel);
+            UNROLL for (int v = 0; v < V; ++v) {
+                if (values[v] > best[v] || values[v] != values[v]) best[v] = values[v], taps.at[v] = tap;
+            }
+        }
+        store(y + pack * V, best);
+        winners[pack] = taps;
+    }
+}
+
+// Each pixel gathers from the one to four windows that hold it.
+KERNEL(256) maximum_grad(const T* __restrict__ dy, const Taps* winners, T* __restrict__ dx, int batch, int height, int width, int channels) {
+    const int out_height = (height + 1) / 2, out_width = (width + 1) / 2;
+    GRID_THREADS(pack, batch * height * width * channels / V) {
+        const Place in(pack, height, width, channels);
+        Floats<V> sums = {};
+        for (int out_y = in.y / 2; out_y <= min((in.y + 1) / 2, out_height - 1); ++out_y) {
+            for (int out_x = in.x / 2; out_x <= min((in.x + 1) / 2, out_width - 1); ++out_x) {
+                const int tap = (in.y + 1 - 2 * out_y) * 3 + in.x + 1 - 2 * out_x;
+                const int window = ((in.image * out_height + out_y) * out_width + out_x) * channels + in.channel;
+                const Floats<V> gradient = load<V>(dy + window);
+                const Taps taps = winners[window / V];
+                UNROLL for (int v = 0; v < V; ++v) sums[v] += taps.at[v] == tap ? gradient[v] : 0.0f;
+            }
+        }
+        store(dx + pack * V, sums);
+    }
+}
+
+KERNEL(256) mean(const T* __restrict__ x, float* __restrict__ y, int batch, int height, int width, int channels) {
+    GRID_THREADS(pack, batch * channels / V) {
+        const Place out(pack, 1, 1, channels);
+        Floats<V> sums = {};
+        for (int p = 0; p < height * width; ++p) {
+            const Floats<V> values = load<V>(x + (out.image * height * width + p) * channels + out.channel);
+            UNROLL for (int v = 0; v < V; ++v) sums[v] += values[v];
+        }
+        UNROLL for (int v = 0; v < V; ++v) sums[v] /= height * width;
+        store(y + pack * V, sums);
+    }
+}
+
+KERNEL(256) mean_grad(const float* __restrict__ dy, T* __restrict__ dx, int batch, int height, int width, int channels) {
+    const float share = 1.0f / (height * width);
+    GRID_THREADS(pack, batch * height * width * channels / V) {
+        const Place in(pack, height, width, channels);
+        Floats<V> gradient = load<V>(dy + in.image * channels + in.channel);
+        UNROLL for (int v = 0; v < V; ++v) gradient[v] *= share;
+        store(dx + pack * V, gradient);
+    }
+}

@@ -1,0 +1,80 @@
+// Region pooling with its counterfactual.
+// variants: f32x1 bf16x1
+
+// The maps whose sums a thread holds in registers at once.
+constexpr int HELD = 16;
+
+// blockIdx.y is the image, and a thread is one channel. Shared memory holds maps + positions floats.
+KERNEL(128) forward(const float* __restrict__ attention, const T* __restrict__ trunk, const float* noise, float* regions,
+                    float* local, float* effect, float* fake, int positions, int maps, int channels) {
+    const int image = blockIdx.y, c = blockIdx.x * blockDim.x + threadIdx.x;
+    float *strengths = dynamic_shared(), *fake_mean = strengths + maps;
+    attention += image * positions * maps;
+    BLOCK_WARPS(m, maps) {
+        float sum = 0.0f;
+        WARP_LANES(p, positions) sum += attention[p * maps + m];
+        sum = warp_sum(sum);
+        if (first_lane()) strengths[m] = sum / positions;
+    }
+    __syncthreads();
+    BLOCK_THREADS(p, positions) {
+        float sum = 0.0f;
+        for (int m = 0; m < maps; ++m) sum += strengths[m] * noise[(image * positions + p) * maps + m];
+        fake_mean[p] = 2.0f * sum / maps;
+        if (blockIdx.x == 0) fake[image * positions + p] = fake_mean[p];
+    }
+    __syncthreads();
+    if (c >= channels) return;
+
+    float real_total = 0.0f, fake_total = 0.0f;
+    for (int first = 0; first < maps; first += HELD) {
+        Floats<HELD> sums = {};
+        for (int p = 0; p < positions; ++p) {
+            const float feature = widen(trunk[(image * positions + p) * channels + c]);
+            UNROLL for (int m = 0; m < HELD; ++m) if (first + m < maps) sums[m] += attention[p * maps + first + m] * feature;
+            if (first == 0) fake_total += fake_mean[p] * feature;
+        }
+        UNROLL for (int m = 0; m < HELD; ++m) {
+            if (first + m < maps) regions[(image * maps + first + m) * channels + c] = sums[m] / positions;
+            real_total += sums[m];
+        }
+    }
+    local[image * channels + c] = real_total / maps / positions;
+    effect[image * channels + c] = (real_total / maps - fake_total) / positions;
+}
+
+// A warp is one pixel, with its lanes along the channels.
+KERNEL(256) attention_grad(const T* __restrict__ trunk, const float* __restrict__ dregions, const float* dlocal, const float* deffect,
+                           float* dattention, int batch, int positions, int maps, int channels) {
+    GRID_WARPS(pixel, batch * positions) {
+        const int image = pixel / positions;
+        for (int first = 0; first < maps; first += HELD) {
+            Floats<HELD> sums = {};
+            float shared = 0.0f;
+            WARP_LANES(c, channels) {
+                const float feature = widen(trunk[pixel * channels + c]);
+                shared += feature * (dlocal[image * channels + c] + deffect[image * channels + c]);
+                UNROLL for (int m = 0; m < HELD; ++m) if (first + m < maps) sums[m] += feature * dregions[(image * maps + first + m) * channels + c];
+            }
+            UNROLL for (int m = 0; m < HELD; ++m) {
+                const float sum = warp_sum(sums[m] + shared / maps);
+                if (first_lane() && first + m < maps) dattention[pixel * maps + first + m] = sum / positions;
+            }
+        }
+    }
+}
+
+// blockIdx.y is the image, and a thread is one channel, with `maps` floats of shared memory to itself.
+KERNEL(128) trunk_grad(const float* __restrict__ attention, const float* fake, const float* dregions, const float* dlocal,
+                       const float* deffect, T* __restrict__ dtrunk, int positions, int maps, int channels) {
+    const int image = blockIdx.y, c = blockIdx.x * blockDim.x + threadIdx.x;
+    if (c >= channels) return;
+    float* reaching = dynamic_shared() + threadIdx.x;
+    const float dfake = -deffect[image * channels + c], shared = (dlocal[image * channels + c] - dfake) / maps;
+    for (int m = 0; m < maps; ++m) reaching[m * blockDim.x] = dregions[(image * maps + m) * channels + c] + shared;
+    for (int pixel = image * positions; pixel < (image + 1) * positions; ++pixel) {
+        float sum = dfake * fake[pixel];
+        for (int m = 0; m < maps; ++m) sum += reaching[m * blockDim.x] * attention[pixel * maps + m];
+        put(dtrunk + pixel * channels + c, sum / positions);
+    }
+}

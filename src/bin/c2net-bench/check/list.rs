@@ -1,0 +1,71 @@
+//! What `check` runs, in an order that the supervisor and its workers agree on.
+
+use anyhow::Result;
+use c2net::check::{Case, Verdict, WholeModel, model_cases, small_cases};
+use c2net::engine::Device;
+use c2net::models::Backbone::{Resnet18, Resnet50};
+use c2net::models::Precision::{Bf16, F32};
+use c2net::models::{Architecture, HeadKind};
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Group {
+    /// Every op at small and odd sizes
+    Ops,
+    /// A tiny model, whole
+    Tiny,
+    /// Every op of ResNet-50 at 224 and ResNet-18 at 128, at its real size
+    Shapes,
+    /// Those models, whole
+    Models,
+}
+
+pub enum Item {
+    Case(Case),
+    Whole(WholeModel),
+}
+
+impl Item {
+    pub fn name(&self) -> String {
+        match self {
+            Self::Case(case) => case.name.clone(),
+            Self::Whole(model) => model.name(),
+        }
+    }
+
+    pub fn check(&self, device: &Device, cpu: &Device) -> Result<Verdict> {
+        Ok(match self {
+            Self::Case(case) => case.check(device)?,
+            Self::Whole(model) => model.check(device, cpu)?,
+        })
+    }
+}
+
+fn whole(architecture: &Architecture, batch: usize, steps: u64) -> [Item; 2] {
+    [F32, Bf16].map(|precision| Item::Whole(WholeModel { architecture: architecture.clone(), precision, batch, steps }))
+}
+
+impl Group {
+    pub fn name(self) -> String {
+        clap::ValueEnum::to_possible_value(&self).map_or(String::new(), |value| value.get_name().into())
+    }
+
+    pub fn items(self) -> Result<Vec<Item>> {
+        let [tiny, small, full] = [(Resnet18, 48), (Resnet18, 128), (Resnet50, 224)]
+            .map(|(backbone, size)| Architecture::numbered(23, backbone, size));
+        let linear = Architecture { head: HeadKind::Linear, ..tiny.clone() };
+        Ok(match self {
+            Self::Ops => small_cases().into_iter().map(Item::Case).collect(),
+            // Three steps, because CUDA's first is eager, its second captures a graph and its third replays it.
+            Self::Tiny => {
+                [whole(&tiny, 2, 0), whole(&linear, 1, 0), whole(&tiny, 3, 3)].into_iter().flatten().collect()
+            }
+            Self::Shapes => {
+                let cases = [model_cases(&full, Bf16, 16)?, model_cases(&full, F32, 1)?, model_cases(&small, Bf16, 3)?];
+                cases.into_iter().flatten().map(Item::Case).collect()
+            }
+            Self::Models => {
+                [whole(&full, 1, 0), whole(&small, 16, 0), whole(&full, 2, 3)].into_iter().flatten().collect()
+            }
+        })
+    }
+}

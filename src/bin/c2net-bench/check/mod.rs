@@ -1,0 +1,163 @@
+//! `c2net-bench check`: runs the cases in a child process, and starts another whenever one crashes or hangs.
+
+mod list;
+mod worker;
+
+use crate::shared::{DeviceArgs, say, table};
+use anyhow::{Result, bail};
+use list::{Group, Item};
+use serde::Serialize;
+use std::io::{BufRead, BufReader, Write};
+use std::path::PathBuf;
+use std::process::{Command, ExitCode, Stdio};
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::{Duration, Instant};
+use worker::{Event, Machine, Outcome, Status};
+
+/// Tells a child process that it is the worker, and which case to start at.
+const WORKER_VARIABLE: &str = "C2NET_CHECK_FROM";
+const FAILURES_SHOWN: usize = 12;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only the cases whose names contain this
+    filter: Option<String>,
+    /// Only these groups
+    #[arg(long, value_delimiter = ',', default_value = "ops,tiny,shapes,models")]
+    groups: Vec<Group>,
+    /// Where to write every result, with the card's cuDNN description
+    #[arg(long, value_name = "FILE.json", default_value = "c2net-check.json")]
+    out: PathBuf,
+    /// The seconds after which a case counts as hung
+    #[arg(long, value_name = "S", default_value = "60")]
+    timeout: u32,
+}
+
+#[derive(Serialize)]
+struct Row {
+    group: String,
+    name: String,
+    #[serde(flatten)]
+    outcome: Outcome,
+}
+
+#[derive(Default, Serialize)]
+struct Results {
+    version: &'static str,
+    #[serde(flatten)]
+    machine: Option<Machine>,
+    seconds: f64,
+    cases: Vec<Row>,
+}
+
+impl Results {
+    fn add(&mut self, items: &[(Group, Item)], outcome: Outcome) {
+        let (group, item) = &items[self.cases.len()];
+        if outcome.status != Status::Passed {
+            say(&format!("FAILED {}: {}", item.name(), outcome.detail));
+        }
+        self.cases.push(Row { group: group.name(), name: item.name(), outcome });
+    }
+
+    /// Runs one worker for as long as it lasts.
+    fn supervise(&mut self, items: &[(Group, Item)], timeout: Duration) -> Result<()> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(std::env::args_os().skip(1)).env(WORKER_VARIABLE, self.cases.len().to_string());
+        let (mut child, (sender, events)) = (command.stdout(Stdio::piped()).spawn()?, channel());
+        let lines = child.stdout.take().into_iter().flat_map(|pipe| BufReader::new(pipe).lines().map_while(Result::ok));
+        std::thread::spawn(move || {
+            for line in lines {
+                // Libraries and sanitizers may print lines of their own.
+                serde_json::from_str(&line).map_or_else(|_| say(&line), |event| drop(sender.send(event)));
+            }
+        });
+
+        let (mut ready, mut stopping, mut since) = (false, false, Instant::now());
+        let hung = loop {
+            match events.recv_timeout(timeout) {
+                Ok(Event::Ready(machine)) => (self.machine, ready) = (Some(machine), true),
+                Ok(Event::Checked(outcome)) => {
+                    stopping = outcome.status == Status::Crashed;
+                    self.add(items, outcome);
+                }
+                Err(cause) => break cause == RecvTimeoutError::Timeout,
+            }
+            since = Instant::now();
+        };
+        if hung {
+            child.kill()?;
+        }
+        let status = child.wait()?;
+        let detail = if hung {
+            format!("no answer in {} s", timeout.as_secs())
+        } else {
+            format!("the process ended with {status}")
+        };
+        if !ready {
+            bail!("the device could not be opened: {detail}");
+        } else if !stopping && self.cases.len() < items.len() {
+            self.add(
+                items,
+                Outcome { status: Status::Crashed, error: None, detail, seconds: since.elapsed().as_secs_f64() },
+            );
+        } else if !stopping && !status.success() {
+            bail!("closing the device failed: {detail}");
+        }
+        Ok(())
+    }
+
+    fn summary(&self, groups: &[Group]) -> String {
+        let mut rows =
+            vec![["group", "passed", "failed", "crashed", "worst error/tolerance", "seconds"].map(String::from).into()];
+        for group in groups.iter().map(|group| group.name()) {
+            let outcomes = || self.cases.iter().filter(|row| row.group == group).map(|row| &row.outcome);
+            let counts = [Status::Passed, Status::Failed, Status::Crashed]
+                .map(|status| outcomes().filter(|outcome| outcome.status == status).count().to_string());
+            let worst = outcomes().map(|outcome| outcome.error.unwrap_or(f64::INFINITY)).fold(0.0, f64::max);
+            let seconds = outcomes().fold(0.0, |total, outcome| total + outcome.seconds);
+            rows.push(
+                [std::slice::from_ref(&group), &counts, &[format!("{worst:.2}"), format!("{seconds:.1}")]].concat(),
+            );
+        }
+        let failures: Vec<&Row> = self.cases.iter().filter(|row| row.outcome.status != Status::Passed).collect();
+        let named: String = failures.iter().take(FAILURES_SHOWN).map(|row| format!("failed: {}\n", row.name)).collect();
+        let device = self.machine.as_ref().map_or("", |machine| &machine.device);
+        let (failed, passed) = (failures.len(), self.cases.len() - failures.len());
+        format!("{named}{}{passed} passed and {failed} failed on {device} in {:.0} s\n", table(&rows, 1), self.seconds)
+    }
+}
+
+pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
+    let mut items = Vec::new();
+    for &group in &args.groups {
+        let wanted =
+            |item: &Item| item.name().to_lowercase().contains(&args.filter.as_deref().unwrap_or("").to_lowercase());
+        items.extend(group.items()?.into_iter().filter(wanted).map(|item| (group, item)));
+    }
+    if items.is_empty() {
+        return Err(c2net::Error::Setting("no case has such a name".into()).into());
+    }
+    if let Ok(first) = std::env::var(WORKER_VARIABLE) {
+        return worker::run(items.iter().skip(first.parse()?).map(|(_, item)| item), device_args)
+            .map(|()| ExitCode::SUCCESS);
+    }
+
+    say(&format!("checking {} cases", items.len()));
+    let (mut results, started) = (Results { version: env!("CARGO_PKG_VERSION"), ..Results::default() }, Instant::now());
+    let mut supervised = Ok(());
+    while supervised.is_ok() && results.cases.len() < items.len() {
+        supervised = results.supervise(&items, Duration::from_secs(args.timeout.into()));
+    }
+    results.seconds = started.elapsed().as_secs_f64();
+    if results.machine.is_some() {
+        let written = c2net::files::write_text(&args.out, &serde_json::to_string_pretty(&results)?);
+        std::io::stdout().write_all(results.summary(&args.groups).as_bytes())?;
+        written?;
+    }
+    supervised?;
+    Ok(if results.cases.iter().all(|row| row.outcome.status == Status::Passed) {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,88 @@
+use crate::shared::{DeviceArgs, table};
+use anyhow::Result;
+use c2net::classifier::{DeviceChoice, verify};
+use c2net::engine::Device;
+use c2net::engine::device::cpu::Isa;
+use c2net::engine::device::cuda::images::{IMAGES, TOOLKIT};
+use c2net::engine::device::cuda::libraries::{self, dotted};
+use c2net::engine::device::cuda::{Card, nvrtc::Nvrtc};
+use c2net::models::pretrained;
+use std::io::Write;
+use std::process::ExitCode;
+
+/// Fails only if the device that `--device` means cannot be used.
+pub fn run(args: &DeviceArgs) -> Result<ExitCode> {
+    let mut rows = vec![vec!["c2net".into(), env!("CARGO_PKG_VERSION").into()]];
+    let mut row = |name: &str, finding: Result<String, String>| {
+        rows.push(vec![name.into(), finding.unwrap_or_else(|cause| cause)])
+    };
+    let outcome =
+        |tested: &Result<Device>| tested.as_ref().map_or_else(ToString::to_string, |_| "self-test passed".into());
+
+    let cpu = args.cpu()?;
+    let tested_cpu =
+        verify(&cpu, &Device::cpu_with(args.threads(), Isa::Portable)?).map(|()| cpu.clone()).map_err(Into::into);
+    row("processor", Ok(format!("{cpu}: {}", outcome(&tested_cpu))));
+    let targets = IMAGES
+        .first()
+        .map(|image| image.cubins.iter().map(|cubin| format!("sm_{} ", cubin.target)).collect::<String>());
+    let built_in = targets.map(|targets| format!("{targets}and PTX, from CUDA {}", dotted(TOOLKIT)));
+    row("kernels", built_in.ok_or_else(|| "sources only; a GPU needs NVRTC at run time".into()));
+    row(
+        "driver",
+        libraries::driver_version()
+            .map(|version| format!("CUDA {}", dotted(version)))
+            .map_err(|cause| cause.to_string()),
+    );
+    row(
+        "cuDNN",
+        libraries::cudnn().map(|cudnn| format!("{cudnn}, {}", cudnn.path.display())).map_err(|cause| cause.to_string()),
+    );
+    row("NVRTC", Nvrtc::load(u32::MAX).map(|nvrtc| format!("{}, {}", dotted(nvrtc.version()), nvrtc.path.display())));
+
+    let mut tested_cards = Vec::new();
+    match Card::all() {
+        Ok(cards) => {
+            for card in cards {
+                let tested = Device::cuda(card.ordinal)
+                    .map_err(Into::into)
+                    .and_then(|device| Ok(verify(&device, &cpu).map(|()| device)?));
+                let about = format!(
+                    "{}, sm_{}, {} MiB: {}",
+                    card.name,
+                    card.capability,
+                    card.memory_bytes >> 20,
+                    outcome(&tested)
+                );
+                row(&format!("cuda:{}", card.ordinal), Ok(about));
+                tested_cards.push(tested.ok());
+            }
+        }
+        Err(cause) if libraries::driver_version().is_ok() => row("cuda", Err(cause.to_string())),
+        Err(_) => {}
+    }
+
+    let cached: Vec<String> = pretrained::manifest()
+        .into_iter()
+        .filter(|(_, entry)| entry.cache_path().exists())
+        .map(|(name, _)| name)
+        .collect();
+    let cached = if cached.is_empty() { "no weights yet".into() } else { cached.join(", ") };
+    row("cache", Ok(format!("{}: {cached}", c2net::files::cache_folder().display())));
+    let card = |ordinal: usize| tested_cards.get(ordinal).cloned().flatten();
+    let chosen = match args.device {
+        DeviceChoice::Auto => card(0).or(tested_cpu.ok()),
+        DeviceChoice::Cpu => tested_cpu.ok(),
+        DeviceChoice::Cuda(ordinal) => card(ordinal),
+    };
+    let precision = args.precision();
+    row(
+        "will use",
+        chosen
+            .as_ref()
+            .map(|device| format!("{device} in {}", precision.on(device)))
+            .ok_or_else(|| "nothing: see above".into()),
+    );
+    std::io::stdout().write_all(table(&rows, 2).as_bytes())?;
+    Ok(if chosen.is_some() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

@@ -1,0 +1,79 @@
+use crate::bars::Bars;
+use crate::shared::{DeviceArgs, say, table};
+use anyhow::Result;
+use c2net::classifier::{Session, SessionOptions};
+use c2net::data::DataSet;
+use c2net::models::{Branch, Model};
+use c2net::report::{Report, Scores, percent};
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Args {
+    model: PathBuf,
+    /// A folder of class folders. Of a data set with splits, test/ is scored, or else val/
+    data: PathBuf,
+    /// Average over each image's eight flips and quarter turns
+    #[arg(long)]
+    tta: bool,
+    /// Print JSON instead of a table
+    #[arg(long)]
+    json: bool,
+    /// Also write an HTML report
+    #[arg(long, value_name = "FILE.html")]
+    report: Option<PathBuf>,
+    /// Which of the model's classifiers to score
+    #[arg(long, default_value = "main")]
+    branch: Branch,
+}
+
+pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
+    if let Some(report) =
+        args.report.as_ref().filter(|path| !path.extension().is_some_and(|ending| ending == "html" || ending == "htm"))
+    {
+        return Err(c2net::Error::Setting(format!("--report {} must end in .html", report.display())).into());
+    }
+    let data = DataSet::read(&args.data)?;
+    let split = data.test.or(data.validation).or(data.train.filter(|_| !data.is_split));
+    let split =
+        split.ok_or_else(|| c2net::Error::file(&args.data, "has no test or val folder; name the folder to score"))?;
+    let model = Model::load(&args.model, &device_args.open()?)?;
+    let samples = split.samples(&model.architecture().classes, "the model")?;
+    let options = SessionOptions {
+        precision: device_args.precision(),
+        tta: args.tta,
+        branch: args.branch,
+        ..SessionOptions::default()
+    };
+    say(&format!("scoring {} in {}", split.folder.display(), options.precision.on(model.device())));
+    let predictions = Session::new(&model, options)?.predict(&samples, "scoring", &Bars::default())?;
+    let scores = Scores::new(model.architecture(), &samples, &predictions);
+
+    let text =
+        if args.json { serde_json::to_string(&scores)? } else { class_table(&scores) + "\n" + &scores.summary() };
+    let printed = writeln!(std::io::stdout(), "{text}");
+    if let Some(path) = &args.report {
+        Report {
+            model: model.architecture(),
+            history: None,
+            scores: vec![(split.folder.display().to_string(), scores)],
+        }
+        .write(path)?;
+    }
+    printed?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn class_table(scores: &Scores) -> String {
+    let mut rows = vec![["class", "images", "recall", "precision"].map(String::from).into()];
+    for class in &scores.classes {
+        rows.push(vec![
+            class.label.clone(),
+            class.support.to_string(),
+            percent(class.recall),
+            percent(class.precision),
+        ]);
+    }
+    table(&rows, 1)
+}

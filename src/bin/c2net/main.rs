@@ -1,0 +1,44 @@
+//! The `c2net` command: arguments and printing, a file for each subcommand.
+
+mod bars;
+mod doctor;
+mod eval;
+mod predict;
+#[path = "../shared/mod.rs"]
+mod shared;
+mod train;
+
+use clap::Parser;
+use std::process::ExitCode;
+
+/// Trains and runs fine-grained ship classifiers on overhead imagery
+#[derive(Parser)]
+#[command(name = "c2net", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    device: shared::DeviceArgs,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Train a classifier on a folder with a sub-folder for each class
+    Train(Box<train::Args>),
+    /// Score a model on labelled images
+    Eval(eval::Args),
+    /// Classify images
+    Predict(predict::Args),
+    /// Show what this machine offers, and test it
+    Doctor,
+}
+
+fn main() -> ExitCode {
+    let Cli { command, device } = Cli::parse();
+    shared::exit_status(match command {
+        Command::Train(args) => train::run(&args, &device),
+        Command::Eval(args) => eval::run(&args, &device),
+        Command::Predict(args) => predict::run(&args, &device),
+        Command::Doctor => doctor::run(&device),
+    })
+}

@@ -1,0 +1,99 @@
+use crate::bars::Bars;
+use crate::shared::{DeviceArgs, say};
+use anyhow::Result;
+use c2net::models::{Backbone, HeadKind};
+use c2net::train::{Ending, OptimizerKind, Preset, Request, Settings, Training};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+/// The shell's status for a command that Ctrl-C ended.
+const INTERRUPTED: u8 = 130;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A folder of class folders, or of train/, val/ and test/ folders of those
+    data: PathBuf,
+    /// The folder for the model, its checkpoint and its report
+    #[arg(long, value_name = "RUN")]
+    out: PathBuf,
+    /// Go on with the run in RUN, from its last checkpoint
+    #[arg(long)]
+    resume: bool,
+    /// Settings in TOML, such as another run's config.toml; options override them
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    given: Given,
+}
+
+/// Named as in [`Settings`].
+#[derive(clap::Args, serde::Serialize)]
+struct Given {
+    /// The settings to start from [default: default]
+    #[arg(long)]
+    preset: Option<Preset>,
+    /// [default: resnet50]
+    #[arg(long)]
+    backbone: Option<Backbone>,
+    /// The side that images are scaled to fit, 32 to 1024 [default: 224]
+    #[arg(long, value_name = "N")]
+    size: Option<u32>,
+    /// [default: c2net]
+    #[arg(long)]
+    head: Option<HeadKind>,
+    /// [default: 30]
+    #[arg(long, value_name = "N")]
+    epochs: Option<u32>,
+    /// The images in a step, each seen in two views [default: 16]
+    #[arg(long, value_name = "N")]
+    batch: Option<u32>,
+    /// [default: 0]
+    #[arg(long, value_name = "N")]
+    seed: Option<u32>,
+    /// [default: adamw]
+    #[arg(long)]
+    optimizer: Option<OptimizerKind>,
+    /// The backbone's peak learning rate [default: 0.0003]
+    #[arg(long, value_name = "RATE")]
+    lr: Option<f64>,
+    /// The share of each class held out for validation where DATA has no val/ [default: 0.1]
+    #[arg(long, value_name = "F")]
+    val_fraction: Option<f64>,
+    /// A CSV file with rows of `folder,display name`
+    #[arg(long, value_name = "FILE")]
+    class_names: Option<PathBuf>,
+    /// Start from this model instead of ImageNet weights; its classes may differ
+    #[arg(long, value_name = "MODEL", conflicts_with = "pretrained")]
+    init: Option<PathBuf>,
+    /// tv_in1k, a1_in1k, a timm or torchvision safetensors file, or none [default: tv_in1k]
+    #[arg(long, value_name = "NAME|FILE|none")]
+    pretrained: Option<String>,
+}
+
+pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
+    let mut given = args.config.as_deref().map(Settings::read_config).transpose()?.unwrap_or_default();
+    given.extend(Settings::anchor_paths(toml::Table::try_from(&args.given)?, Path::new("")));
+    if let Some(precision) = device_args.precision {
+        given.insert("precision".into(), toml::Value::try_from(precision)?);
+    }
+    let (device, bars) = (device_args.open()?, Bars::default());
+    let request =
+        Request { data: &args.data, out: &args.out, given, resume: args.resume, offline: device_args.offline };
+    let training = Training::prepare(&request, &device, &bars)?;
+    let settings = training.settings();
+    say(&format!("training {} at {} in {}", settings.backbone, settings.size, settings.precision.on(&device)));
+
+    static STOP: AtomicBool = AtomicBool::new(false);
+    ctrlc::set_handler(|| {
+        if STOP.swap(true, Ordering::Relaxed) {
+            std::process::exit(INTERRUPTED.into());
+        }
+        say("\nstopping after this step; press Ctrl-C again to stop at once");
+    })?;
+    if training.run(&STOP, &bars)? == Ending::Interrupted {
+        say("stopped with a checkpoint; the same command with --resume goes on from here");
+        return Ok(ExitCode::from(INTERRUPTED));
+    }
+    Ok(ExitCode::SUCCESS)
+}

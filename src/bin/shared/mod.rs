@@ -1,0 +1,84 @@
+//! What the two programs have in common: the options that choose a device, messages, and the exit status.
+
+use anyhow::Result;
+use c2net::classifier::{Chosen, DeviceChoice};
+use c2net::engine::Device;
+use c2net::engine::device::cpu::Isa;
+use c2net::models::Precision;
+use std::io::Write;
+use std::process::ExitCode;
+
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "Device")]
+pub struct DeviceArgs {
+    /// auto takes the first GPU if it passes a self-test; cuda never falls back to the CPU
+    #[arg(long, global = true, default_value = "auto", value_name = "auto|cpu|cuda[:N]")]
+    pub device: DeviceChoice,
+    /// The type that the backbone computes in [default: auto]
+    #[arg(long, global = true)]
+    pub precision: Option<Precision>,
+    /// CPU threads [default: all cores]
+    #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub threads: Option<u16>,
+    /// Force the CPU's micro-kernels: avx512-bf16, avx512, avx2 or portable [default: the best]
+    #[arg(long, global = true, env = "C2NET_ISA")]
+    pub isa: Option<Isa>,
+    /// Never use the network
+    #[arg(long, global = true)]
+    pub offline: bool,
+}
+
+impl DeviceArgs {
+    pub fn threads(&self) -> usize {
+        self.threads.map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), usize::from)
+    }
+
+    pub fn precision(&self) -> Precision {
+        self.precision.unwrap_or(Precision::Auto)
+    }
+
+    pub fn cpu(&self) -> Result<Device> {
+        Ok(Device::cpu_with(self.threads(), self.isa.unwrap_or_else(Isa::best))?)
+    }
+
+    /// Says what `auto` chose. Call it once.
+    pub fn open(&self) -> Result<Device> {
+        rayon::ThreadPoolBuilder::new().num_threads(self.threads()).build_global()?;
+        let Chosen { device, passed_over } = self.device.open(self.cpu()?)?;
+        if self.device == DeviceChoice::Auto {
+            let why = passed_over.map(|cause| format!("; the GPU was passed over: {cause}")).unwrap_or_default();
+            say(&format!("device: {device}{why}"));
+        }
+        Ok(device)
+    }
+}
+
+/// A line on standard error. Unlike `eprintln!`, it does not panic if that is closed.
+pub fn say(message: &str) {
+    writeln!(std::io::stderr(), "{message}").ok();
+}
+
+/// 0 when done, 1 on failure and 2 for wrong usage. A closed pipe ends quietly.
+pub fn exit_status(outcome: Result<ExitCode>) -> ExitCode {
+    outcome.unwrap_or_else(|error| {
+        if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        say(&format!("error: {error:#}"));
+        ExitCode::from(if matches!(error.downcast_ref(), Some(c2net::Error::Setting(_))) { 2 } else { 1 })
+    })
+}
+
+/// Aligns rows in columns. The first `text_columns` stand on the left, and the rest on the right.
+pub fn table(rows: &[Vec<String>], text_columns: usize) -> String {
+    let width = |column: usize| {
+        rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max().unwrap_or(0)
+    };
+    let widths: Vec<usize> = (0..rows.iter().map(Vec::len).max().unwrap_or(0)).map(width).collect();
+    let cell = |(column, (cell, &width)): (usize, (&String, &usize))| {
+        if column < text_columns { format!("{cell:<width$}  ") } else { format!("{cell:>width$}  ") }
+    };
+    rows.iter()
+        .map(|row| row.iter().zip(&widths).enumerate().map(cell).collect::<String>().trim_end().to_owned() + "\n")
+        .collect()
+}

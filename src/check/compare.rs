@@ -1,0 +1,106 @@
+//! Runs a case on a device, and holds each op's results against its f64 reference.
+
+use super::{Case, Recording, Verdict};
+use crate::engine::ops::conv::ConvFilterGrad;
+use crate::engine::program::Placement;
+use crate::engine::random::Stream;
+use crate::engine::tape::{Node, Source, Values, formula};
+use crate::engine::{DType, Device, HostTensor, Program, Result, Tape, Tensor};
+
+const SAMPLES: usize = 256;
+
+pub(super) fn values_of(tensor: HostTensor) -> Values {
+    formula(move |index| tensor.get(index))
+}
+
+/// As a share of the expected value plus the root mean square of its tensor. TF32 would not pass for f32.
+fn tolerance(tape: &Tape, node: &Node, result: Tensor) -> f64 {
+    // cuDNN rounds a bf16 convolution's filter gradient to bf16.
+    let rounded = if node.op_as::<ConvFilterGrad>().is_some() { node.inputs[0] } else { result };
+    match tape.spec(rounded).dtype {
+        DType::F32 => 1e-4,
+        DType::Bf16 => 1.5e-2,
+        DType::U8 | DType::U32 => 0.0,
+    }
+}
+
+impl Recording {
+    fn replay(&self, inputs: &[Option<HostTensor>]) -> Result<Program> {
+        let mut program = Program::with_variants(&self.device, vec![self.tape.clone()], Placement::Isolated)?;
+        for (id, (value, contents)) in self.tape.values.iter().zip(inputs).enumerate() {
+            match (&value.source, contents) {
+                (Source::State(state), Some(contents)) => state.write::<f32>(bytemuck::cast_slice(contents.bytes()))?,
+                (_, Some(contents)) => program.write_host(Tensor::at(id), contents)?,
+                (_, None) => {}
+            }
+        }
+        program.run()?;
+        Ok(program)
+    }
+}
+
+impl Case {
+    /// Every tensor that the case leaves on `device`, for comparing runs bit for bit.
+    pub fn results(&self, device: &Device) -> Result<Vec<HostTensor>> {
+        let recording = self.record(device)?;
+        let program = recording.replay(&recording.draw(&self.name))?;
+        recording.tape.outputs.iter().map(|&output| program.read_host(output)).collect()
+    }
+
+    pub fn check(&self, device: &Device) -> Result<Verdict> {
+        let recording = self.record(device)?;
+        let (tape, inputs) = (&recording.tape, recording.draw(&self.name));
+        let program = recording.replay(&inputs)?;
+        let mut values: Vec<Option<Values>> = inputs.into_iter().map(|input| input.map(values_of)).collect();
+        let mut verdict = Verdict::default();
+        for node in &tape.nodes {
+            let inputs: Vec<Values> = node.inputs.iter().flat_map(|input| values[input.id].clone()).collect();
+            let (results, references) =
+                (node.outputs.iter().copied().chain(node.updated()), node.op.reference(&inputs));
+            assert_eq!(references.len(), node.outputs.len() + node.updated().count(), "the reference of {:?}", node.op);
+            for (number, (result, expected)) in results.zip(references).enumerate() {
+                if !tape.outputs.contains(&result) {
+                    values[result.id] = Some(expected);
+                    continue;
+                }
+                let found = program.read_host(result)?;
+                let place = |index| format!("element {index} of result {number} of {:?}", node.op);
+                self.compare(&found, &expected, tolerance(tape, node, result), &place, &mut verdict);
+                values[result.id] = Some(values_of(found));
+            }
+        }
+        Ok(verdict)
+    }
+
+    fn compare(
+        &self,
+        found: &HostTensor,
+        expected: &Values,
+        tolerance: f64,
+        place: &dyn Fn(usize) -> String,
+        verdict: &mut Verdict,
+    ) {
+        let length = found.spec().elements();
+        let indices: Vec<usize> = match self.sampled && length > SAMPLES {
+            true => (2..SAMPLES)
+                .map(|sample| Stream::new(0).bits(sample) as usize % length)
+                .chain([0, length - 1])
+                .collect(),
+            false => (0..length).collect(),
+        };
+        let expected: Vec<f64> = indices.iter().map(|&index| expected(index)).collect();
+        let typical = (expected.iter().map(|value| value * value).sum::<f64>() / expected.len() as f64).sqrt();
+        // A result that should be all zeros has no scale of its own.
+        let typical = if typical < 1e-12 { 0.1 } else { typical };
+        for (&index, expected) in indices.iter().zip(expected) {
+            let found = found.get(index);
+            verdict.observe(found - expected, tolerance * (expected.abs() + typical), || {
+                format!("{} is {found}, not {expected}", place(index))
+            });
+        }
+        // Results start as NaN, so this finds an unwritten element that the sample missed.
+        if let Some(index) = (0..length).find(|&index| !found.get(index).is_finite()) {
+            verdict.observe(f64::NAN, 0.0, || format!("{} is not finite", place(index)));
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! One table of cases that every check of the engine runs: on each CPU instruction set, through the CUDA simulator,
+//! and on a real card under `c2net-bench check`.
+
+mod compare;
+mod differences;
+mod model_shapes;
+mod table;
+mod whole_model;
+
+pub use model_shapes::model_cases;
+pub use table::{convolution_case, small_cases};
+pub use whole_model::WholeModel;
+
+use crate::engine::program::fuse;
+use crate::engine::random::Stream;
+use crate::engine::tape::{Domain, Source};
+use crate::engine::{DType, Device, HostTensor, Result, Spec, State, Tape, Tensor};
+
+/// How a result compares with what it should be.
+#[derive(Clone, Debug, Default)]
+pub struct Verdict {
+    /// The largest error as a share of its tolerance. Infinite for NaN.
+    pub error: f64,
+    /// Where that error is.
+    pub detail: String,
+}
+
+impl Verdict {
+    pub fn passed(&self) -> bool {
+        self.error <= 1.0
+    }
+
+    fn observe(&mut self, error: f64, tolerance: f64, detail: impl FnOnce() -> String) {
+        let share = if error.is_nan() {
+            f64::INFINITY
+        } else if error == 0.0 {
+            0.0
+        } else {
+            error.abs() / tolerance
+        };
+        if share > self.error || self.detail.is_empty() {
+            *self = Self { error: share, detail: detail() };
+        }
+    }
+}
+
+type Record = dyn Fn(&mut Recording) -> Result<Vec<Tensor>> + Send + Sync;
+
+/// A few ops on random inputs.
+pub struct Case {
+    pub name: String,
+    /// Checks 256 elements of each result instead of all.
+    sampled: bool,
+    /// Returns the case's results.
+    record: Box<Record>,
+}
+
+/// A case's tape.
+pub struct Recording {
+    pub tape: Tape,
+    device: Device,
+    /// The inputs to differentiate by.
+    variables: Vec<Tensor>,
+    /// Each result with the random gradient that reaches it.
+    seeds: Vec<(Tensor, Tensor)>,
+    gradients: Vec<Tensor>,
+    /// Part of the gradient is blocked on purpose, so finite differences would disagree.
+    detaches: bool,
+}
+
+impl Recording {
+    fn input(&mut self, dtype: DType, shape: &[usize]) -> Tensor {
+        self.tape.input(Spec::new(dtype, shape))
+    }
+
+    fn variable(&mut self, dtype: DType, shape: &[usize]) -> Tensor {
+        let variable = self.input(dtype, shape);
+        self.variables.push(variable);
+        variable
+    }
+
+    fn state(&mut self, shape: &[usize]) -> Result<Tensor> {
+        Ok(self.tape.state(&State::zeros(&self.device, Spec::f32(shape))?))
+    }
+
+    /// Random contents for each input and state, from the domain of the first op that reads it.
+    fn draw(&self, name: &str) -> Vec<Option<HostTensor>> {
+        let draw = |(id, spec): (usize, &Spec)| {
+            let reads = |node: &crate::engine::tape::Node| {
+                node.inputs.iter().position(|input| input.id == id).map(|at| node.op.domain(at))
+            };
+            let stream = Stream::new(id as u64).named(name);
+            match self.tape.nodes.iter().find_map(reads).unwrap_or(Domain::Signed(1.0)) {
+                Domain::Signed(scale) => HostTensor::from_fn(spec.clone(), |i| scale * f64::from(stream.symmetric(i))),
+                Domain::Below(bound) => {
+                    HostTensor::from_fn(spec.clone(), |i| (((stream.bits(i) >> 32) * bound as u64) >> 32) as f64)
+                }
+                Domain::Positive | Domain::Saved => {
+                    HostTensor::from_fn(spec.clone(), |i| 0.05 + 0.95 * f64::from(stream.uniform(i)))
+                }
+            }
+        };
+        let values = self.tape.values.iter().enumerate();
+        values.map(|(id, value)| (!matches!(value.source, Source::Computed)).then(|| draw((id, &value.spec)))).collect()
+    }
+}
+
+impl Case {
+    fn new(name: String, record: impl Fn(&mut Recording) -> Result<Vec<Tensor>> + Send + Sync + 'static) -> Self {
+        Self { name, sampled: false, record: Box::new(record) }
+    }
+
+    /// Records the case and its gradients, and keeps every tensor that fusion leaves, so that each op is judged on
+    /// the inputs that it really had.
+    pub fn record(&self, device: &Device) -> Result<Recording> {
+        let (variables, seeds, gradients) = Default::default();
+        let mut recording =
+            Recording { tape: Tape::new(), device: device.clone(), variables, seeds, gradients, detaches: false };
+        let results = (self.record)(&mut recording)?;
+        let tape = &mut recording.tape;
+        if !recording.variables.is_empty() {
+            recording.seeds = results.iter().map(|&result| (result, tape.input(tape.spec(result).clone()))).collect();
+            recording.gradients = tape.backward_from(&recording.seeds, &recording.variables)?;
+        }
+        tape.outputs = [&results[..], &recording.gradients].concat();
+        let mut fused = tape.clone();
+        fuse(&mut fused);
+        tape.outputs.extend(fused.nodes.iter().flat_map(|node| node.outputs.iter().copied().chain(node.updated())));
+        Ok(recording)
+    }
+}

@@ -1,0 +1,61 @@
+//! A case for each distinct op in the programs of a real model.
+
+use super::{Case, Recording};
+use crate::engine::program::fuse;
+use crate::engine::tape::{Domain, Node};
+use crate::engine::{self, DType, Device, Spec, Tape, Tensor};
+use crate::models::{Architecture, Branch, Model, NORMALISATION, Precision};
+use crate::train::{Settings, TrainingStep};
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+/// For inference on `batch` images and a training step on as many.
+pub fn model_cases(architecture: &Architecture, precision: Precision, batch: usize) -> crate::Result<Vec<Case>> {
+    // The weights are never touched, so they take no memory.
+    let (model, mut inference) = (Model::blank(architecture.clone(), &Device::cpu(1)?)?, Tape::new());
+    let pixels = inference.input(Spec::new(DType::U8, &[batch, architecture.size, architecture.size, 3]));
+    let views = inference.views(pixels, None, NORMALISATION, precision.on(model.device()))?;
+    model.logits(&mut inference, views, Branch::Main)?;
+    let training = TrainingStep::tape(&model, &Settings { precision, ..Settings::default() }, batch)?;
+
+    let (mut cases, mut seen) = (Vec::new(), HashSet::new());
+    for mut tape in [inference, training] {
+        fuse(&mut tape);
+        let tape = Arc::new(tape);
+        for node in tape.nodes.iter().filter(|node| seen.insert(format!("{:?}", node.op))) {
+            let (name, tape, node) = (format!("{} {:?}", architecture.backbone, node.op), tape.clone(), node.clone());
+            let record = move |recording: &mut Recording| {
+                copy(&tape, &node, recording, &mut HashMap::new()).map(|()| Vec::new())
+            };
+            cases.push(Case { sampled: true, ..Case::new(name, record) });
+        }
+    }
+    Ok(cases)
+}
+
+/// Records `node` on fresh inputs. `copies` maps the tensors of `tape` to those of the recording.
+fn copy(
+    tape: &Tape,
+    node: &Node,
+    recording: &mut Recording,
+    copies: &mut HashMap<usize, Tensor>,
+) -> engine::Result<()> {
+    for (index, &input) in node.inputs.iter().enumerate() {
+        let saved = |other: &&Node| matches!(node.op.domain(index), Domain::Saved) && other.outputs.contains(&input);
+        if let Some(forward) = tape.nodes.iter().find(saved) {
+            copy(tape, forward, recording, copies)?;
+        } else if let Entry::Vacant(entry) = copies.entry(input.id) {
+            let Spec { dtype, shape } = tape.spec(input);
+            entry.insert(if node.op.updates(index) { recording.state(shape)? } else { recording.input(*dtype, shape) });
+        }
+    }
+    let inputs: Vec<Tensor> = node.inputs.iter().map(|input| copies[&input.id]).collect();
+    let outputs = recording.tape.push_shared(
+        node.op.clone(),
+        &inputs,
+        node.outputs.iter().map(|&output| tape.spec(output).clone()).collect(),
+    );
+    copies.extend(node.outputs.iter().map(|output| output.id).zip(outputs));
+    Ok(())
+}

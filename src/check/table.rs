@@ -1,0 +1,233 @@
+//! The small cases: odd sizes, size 1, and every branch of every kernel. A new op gets its rows here.
+
+use super::Case;
+use crate::engine::DType::{self, Bf16, F32, U8, U32};
+use crate::engine::nn::{Mode, Rule};
+use crate::engine::ops::cosine::{Goal, Pairing};
+use crate::engine::ops::input::DRAWS;
+use crate::engine::ops::optimizer::Slot;
+use crate::engine::ops::{frm, strip};
+use crate::models::NORMALISATION;
+
+const EPILOGUES: [(bool, bool); 4] = [(false, false), (false, true), (true, false), (true, true)];
+
+pub fn small_cases() -> Vec<Case> {
+    let mut cases = Vec::new();
+    for dtype in [F32, Bf16] {
+        cases.extend(
+            [convolutions(dtype), norms(dtype), pools(dtype), elementwise(dtype), images(dtype), regions(dtype)]
+                .into_iter()
+                .flatten(),
+        );
+    }
+    cases.extend([head(), losses(), optimizers()].into_iter().flatten());
+    cases
+}
+
+/// A convolution of an NHWC `input`, and both of its gradients.
+pub fn convolution_case(
+    dtype: DType,
+    input: [usize; 4],
+    filters: usize,
+    [kernel, stride, padding]: [usize; 3],
+) -> Case {
+    Case::new(format!("conv {dtype} {input:?} to {filters} k{kernel} s{stride} p{padding}"), move |r| {
+        let (x, filter) = (r.variable(dtype, &input), r.variable(F32, &[filters, kernel, kernel, input[3]]));
+        Ok(vec![r.tape.conv(x, filter, stride, padding)?])
+    })
+}
+
+fn convolutions(dtype: DType) -> Vec<Case> {
+    // Input, filters, kernel, stride, padding.
+    let shapes = [
+        ([1, 1, 1, 1], 1, 1, 1, 0),
+        ([2, 13, 11, 3], 16, 7, 2, 3),  // a stem: gathered patches
+        ([2, 5, 7, 17], 19, 3, 1, 1),   // odd channels split a bf16 word
+        ([3, 7, 5, 16], 72, 1, 1, 0),   // more than one panel
+        ([2, 7, 6, 16], 24, 1, 2, 0),   // phases that no tap reaches
+        ([7, 5, 4, 16], 16, 3, 2, 1),   // tiles across images
+        ([1, 8, 9, 16], 16, 4, 3, 2),   // an even kernel and an unusual stride
+        ([1, 2, 2, 16], 16, 1, 1, 1),   // outputs that see only padding
+        ([1, 3, 3, 112], 140, 3, 1, 1), // a filter too large for the cache
+        ([2, 27, 25, 4], 3, 1, 1, 0),   // the filter's gradient in shares
+    ];
+    let plain =
+        |(input, filters, kernel, stride, padding)| convolution_case(dtype, input, filters, [kernel, stride, padding]);
+    let mut cases: Vec<Case> = shapes.map(plain).into();
+    for ([channels, filters], (residual, relu)) in
+        [[16, 24], [3, 5]].into_iter().flat_map(|sides| EPILOGUES.map(|epilogue| (sides, epilogue)))
+    {
+        cases.push(Case::new(
+            format!("conv folded {dtype} {channels} to {filters} residual {residual} relu {relu}"),
+            move |r| {
+                let (x, filter) = (r.input(dtype, &[2, 5, 3, channels]), r.input(F32, &[filters, 3, 3, channels]));
+                let (parameters, y) = ([(); 2].map(|()| r.input(F32, &[2, filters])), r.tape.conv(x, filter, 1, 1)?);
+                let residual = residual.then(|| r.input(dtype, &[2, 5, 3, filters]));
+                Ok(vec![r.tape.batch_norm(y, parameters, residual, relu, Mode::Inference)?])
+            },
+        ));
+    }
+    cases.push(Case::new(format!("conv twice {dtype}"), move |r| {
+        let (x, filter) = (r.variable(dtype, &[2, 5, 5, 16]), r.variable(F32, &[16, 3, 3, 16]));
+        Ok(vec![r.tape.conv(x, filter, 1, 1)?, r.tape.conv(x, filter, 2, 1)?])
+    }));
+    cases
+}
+
+fn norms(dtype: DType) -> Vec<Case> {
+    let shapes = [[1, 1], [5, 3], [300, 24], [37, 264]];
+    let mut cases = Vec::new();
+    for (shape, (residual, relu)) in shapes.into_iter().flat_map(|shape| EPILOGUES.map(|epilogue| (shape, epilogue))) {
+        for mode in [Mode::Training, Mode::Inference] {
+            cases.push(Case::new(
+                format!("batch_norm {dtype} {shape:?} {mode:?} residual {residual} relu {relu}"),
+                move |r| {
+                    let (x, affine, running) =
+                        (r.variable(dtype, &shape), r.variable(F32, &[2, shape[1]]), r.state(&[2, shape[1]])?);
+                    let residual = residual.then(|| r.variable(dtype, &shape));
+                    r.variables.retain(|_| mode == Mode::Training);
+                    Ok(vec![r.tape.batch_norm(x, [affine, running], residual, relu, mode)?])
+                },
+            ));
+        }
+    }
+    cases.push(Case::new(format!("batch_norm {dtype} far from zero"), move |r| {
+        let (noise, offset) = (r.input(F32, &[2500, 8]), r.tape.fill(50.0, &[2500, 8]));
+        let x = r.tape.add(noise, offset).and_then(|x| r.tape.cast(x, dtype))?;
+        let parameters = [r.input(F32, &[2, 8]), r.state(&[2, 8])?];
+        Ok(vec![r.tape.batch_norm(x, parameters, None, false, Mode::Training)?])
+    }));
+    cases
+}
+
+fn pools(dtype: DType) -> Vec<Case> {
+    let case = |shape: [usize; 4]| {
+        Case::new(format!("pool {dtype} {shape:?}"), move |r| {
+            let x = r.variable(dtype, &shape);
+            Ok(vec![r.tape.max_pool(x)?, r.tape.mean_pool(x)?])
+        })
+    };
+    [[1, 1, 1, 1], [2, 7, 6, 5], [2, 6, 9, 16]].map(case).into()
+}
+
+fn elementwise(dtype: DType) -> Vec<Case> {
+    let case = |length: usize| {
+        Case::new(format!("elementwise {dtype} [{length}]"), move |r| {
+            let (a, b) = (r.variable(dtype, &[length]), r.variable(dtype, &[length]));
+            // Nothing depends on it, so its gradient is a fill of zeros.
+            r.variable(dtype, &[length]);
+            let (sum, other) = (r.tape.combine(a, b, [0.5, -2.0])?, if dtype == F32 { Bf16 } else { F32 });
+            Ok(vec![r.tape.leaky_relu(sum, 0.2)?, r.tape.convert(a, 3.0, other)?])
+        })
+    };
+    [1, 77, 16_392].map(case).into()
+}
+
+fn images(dtype: DType) -> Vec<Case> {
+    let case = |(images, size): (usize, usize)| {
+        Case::new(format!("views {dtype} {images} of {size}"), move |r| {
+            let (pixels, key) = (r.input(U8, &[images, size, size, 3]), r.input(U32, &[4]));
+            let draws = r.tape.uniform(key, 7, &[2 * images, DRAWS])?;
+            [None, Some(draws)].into_iter().map(|draws| r.tape.views(pixels, draws, NORMALISATION, dtype)).collect()
+        })
+    };
+    [(1, 1), (5, 13), (3, 56)].map(case).into()
+}
+
+fn regions(dtype: DType) -> Vec<Case> {
+    let case = |([n, h, w, m], channels, noisy): ([usize; 4], usize, bool)| {
+        Case::new(format!("region_pool {dtype} {:?} of {channels} noise {noisy}", [n, h, w, m]), move |r| {
+            let (attention, trunk) = (r.variable(F32, &[n, h, w, m]), r.variable(dtype, &[n, h, w, channels]));
+            let noise = if noisy { r.input(F32, &[n, h, w, m]) } else { r.tape.fill(0.0, &[n, h, w, m]) };
+            r.detaches = noisy;
+            let pooled = r.tape.region_pool(attention, trunk, noise)?;
+            Ok(vec![pooled.regions, pooled.local, pooled.effect])
+        })
+    };
+    [([1, 1, 1, 1], 1, true), ([3, 3, 5, 5], 37, false), ([2, 7, 7, 19], 150, true)].map(case).into()
+}
+
+fn head() -> Vec<Case> {
+    let mut cases = Vec::new();
+    // The last shape of each kind overflows a block's shared memory.
+    for shape in [[1, 1, 1, 1], [3, 3, 5, 5], [2, 7, 7, 16], [1, 32, 31, 14]] {
+        cases.push(Case::new(format!("strip_attention {shape:?}"), move |r| {
+            let (scores, weights) =
+                (r.variable(F32, &shape), r.variable(F32, &[strip::weight_lengths(shape[3]).iter().sum()]));
+            Ok(vec![r.tape.strip_attention(scores, weights)?])
+        }));
+    }
+    for ([n, h, w, d], m) in [
+        ([1, 1, 1, 1], 1),
+        ([3, 3, 5, 15], 5),
+        ([2, 4, 4, 16], 16),
+        ([2, 7, 6, 80], 2),
+        ([1, 7, 7, 256], 16),
+        ([1, 48, 2, 260], 4),
+    ] {
+        cases.push(Case::new(format!("frm {:?} maps {m}", [n, h, w, d]), move |r| {
+            let (features, attention) = (r.variable(F32, &[n, h, w, d]), r.variable(F32, &[n, h, w, m]));
+            let weights = r.variable(F32, &[frm::weight_lengths(d, m).iter().sum()]);
+            Ok(vec![r.tape.frm(features, attention, weights)?])
+        }));
+    }
+    for (rows, channels, outputs, bias) in [(1, 1, 1, true), (5, 77, 23, true), (3, 40, 2, false)] {
+        cases.push(Case::new(format!("linear [{rows}, {channels}] to {outputs} bias {bias}"), move |r| {
+            let (x, weight) = (r.variable(F32, &[rows, channels]), r.variable(F32, &[outputs, channels]));
+            let bias = bias.then(|| r.variable(F32, &[outputs]));
+            Ok(vec![r.tape.linear(x, weight, bias)?])
+        }));
+    }
+    cases
+}
+
+fn losses() -> Vec<Case> {
+    let within = |size, group| Pairing::Within { size, group };
+    let pairings = [
+        ([1, 3], within(1, 1)),
+        ([15, 37], within(5, 1)),
+        ([6, 300], within(6, 2)),
+        ([270, 5], within(270, 3)),
+        ([10, 9], Pairing::Halves),
+    ];
+    let mut cases = Vec::new();
+    for ((shape, pairing), goal) in pairings.into_iter().zip([Goal::Apart, Goal::Together].into_iter().cycle()) {
+        cases.push(Case::new(format!("pair_loss {shape:?} {pairing:?} {goal:?}"), move |r| {
+            let vectors = r.variable(F32, &shape);
+            Ok(vec![r.tape.pair_loss(vectors, pairing, goal)?])
+        }));
+    }
+    for (rows, proxies) in [(1, [1, 1, 2]), (11, [7, 2, 37]), (3, [5, 3, 300])] {
+        cases.push(Case::new(format!("proxy_loss {rows} of {proxies:?}"), move |r| {
+            let (features, proxies, labels) =
+                (r.variable(F32, &[rows, proxies[2]]), r.variable(F32, &proxies), r.input(U32, &[rows]));
+            Ok(vec![r.tape.proxy_loss(features, proxies, labels)?])
+        }));
+    }
+    for (shape, smoothing) in [([1, 1], 0.0), ([5, 23], 0.1), ([37, 70], 0.0)] {
+        cases.push(Case::new(format!("cross_entropy {shape:?} smoothing {smoothing}"), move |r| {
+            let (logits, labels) = (r.variable(F32, &shape), r.input(U32, &shape[..1]));
+            Ok(vec![r.tape.cross_entropy(logits, labels, smoothing)?])
+        }));
+    }
+    cases
+}
+
+fn optimizers() -> Vec<Case> {
+    let rules =
+        [Rule::Sgd { momentum: 0.9, decay: 0.1 }, Rule::AdamW { betas: [0.9, 0.99], epsilon: 1e-2, decay: 0.1 }];
+    let case = |(rule, clip): (Rule, f32)| {
+        Case::new(format!("update {rule:?} clip {clip}"), move |r| {
+            let mut slots = Vec::new();
+            for (length, rate_scale) in [(1, 1.0), (77, 10.0), (33_003, 0.5)] {
+                let states = (0..=rule.moments()).map(|_| r.state(&[length])).collect::<Result<_, _>>()?;
+                slots.push(Slot { gradient: r.input(F32, &[length]), states, rate_scale });
+            }
+            let (pace, norm) =
+                (r.input(F32, &[3]), r.tape.global_norm(&slots.iter().map(|slot| slot.gradient).collect::<Vec<_>>())?);
+            r.tape.update(rule, pace, norm, clip, &slots)?;
+            Ok(vec![norm])
+        })
+    };
+    rules.into_iter().flat_map(|rule| [(rule, 30.0), (rule, f32::INFINITY)]).map(case).collect()
+}

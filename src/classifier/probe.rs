@@ -1,0 +1,40 @@
+//! Made-up inputs, and the measure by which two devices' answers to them are compared.
+
+use super::{Session, SessionOptions};
+use crate::Result;
+use crate::engine::random::Stream;
+use crate::engine::{DType, Device};
+use crate::models::{Architecture, Model, Precision};
+
+/// Letterboxed chips of coloured blocks under noise, each unlike the others.
+pub fn chips(count: usize, size: usize, seed: u64) -> Vec<u8> {
+    let value = |index: usize| {
+        let (stream, pixel) = (Stream::new(seed).branch((index / (3 * size * size)) as u64), index / 3 % (size * size));
+        let block = pixel / size * 3 / size * 3 + pixel % size * 3 / size;
+        (200.0 * stream.branch(0).uniform(3 * block + index % 3) + 55.0 * stream.uniform(index)) as u8
+    };
+    (0..3 * count * size * size).map(value).collect()
+}
+
+/// The logits of a patterned model on made-up chips.
+pub fn logits(architecture: &Architecture, device: &Device, precision: Precision, batch: usize) -> Result<Vec<f32>> {
+    let model = Model::patterned(architecture.clone(), device, 0)?;
+    let mut session =
+        Session::new(&model, SessionOptions { precision, max_batch: batch, ..SessionOptions::default() })?;
+    let mut logits = vec![0.0; batch * architecture.classes.len()];
+    // On CUDA the first replay launches kernels one by one, and later ones run the captured graph.
+    session.classify(&chips(batch, architecture.size, 1), &mut logits)?;
+    session.classify(&chips(batch, architecture.size, 2), &mut logits)?;
+    Ok(logits)
+}
+
+/// How far logits in this type may lie from f32 ones on the CPU, as a [`distance`].
+pub fn logit_tolerance(dtype: DType) -> f64 {
+    if dtype == DType::Bf16 { 3e-2 } else { 1e-4 }
+}
+
+/// `‖found − expected‖ / ‖expected‖`. It is NaN if either holds one, so compare it with `<=`.
+pub fn distance(found: &[f32], expected: &[f32]) -> f64 {
+    let error: f64 = found.iter().zip(expected).map(|(found, expected)| f64::from(found - expected).powi(2)).sum();
+    (error / expected.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>()).sqrt()
+}

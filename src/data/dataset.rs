@@ -1,0 +1,144 @@
+//! Data sets on disk: a folder for each class, or `train/`, `val/` and `test/` folders of those.
+
+use crate::error::{AtPath, Error, Result};
+use std::cmp::Ordering;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use walkdir::{DirEntry, WalkDir};
+
+const SIDE_CAR_ENDINGS: [&str; 17] = [
+    "thumbs.db",
+    "desktop.ini",
+    "__macosx",
+    ":zone.identifier",
+    ".txt",
+    ".xml",
+    ".json",
+    ".csv",
+    ".md",
+    ".tfw",
+    ".jgw",
+    ".pgw",
+    ".bpw",
+    ".wld",
+    ".prj",
+    ".aux",
+    ".ovr",
+];
+
+fn is_passed_over(name: &OsStr) -> bool {
+    let name = name.to_string_lossy().to_lowercase();
+    name.starts_with('.') || SIDE_CAR_ENDINGS.iter().any(|ending| name.ends_with(ending))
+}
+
+/// `2` before `10`.
+fn naturally(a: &OsStr, b: &OsStr) -> Ordering {
+    natord::compare(&a.to_string_lossy(), &b.to_string_lossy()).then_with(|| a.cmp(b))
+}
+
+fn walk(root: &Path, depth: usize) -> impl Iterator<Item = Result<DirEntry>> + Send + use<> {
+    let tree =
+        WalkDir::new(root).follow_links(true).max_depth(depth).sort_by(|a, b| naturally(a.file_name(), b.file_name()));
+    let root = root.to_owned();
+    let failure = move |error: walkdir::Error| {
+        let cause = error.io_error().map_or_else(|| error.to_string(), ToString::to_string);
+        Error::file(error.path().unwrap_or(&root), cause)
+    };
+    let wanted = tree.into_iter().filter_entry(|entry| entry.depth() == 0 || !is_passed_over(entry.file_name()));
+    wanted.map(move |entry| entry.map_err(&failure))
+}
+
+/// `root` itself if it is a file, or else every file below it but hidden ones and side-cars, in natural order.
+pub fn find_images(root: &Path) -> impl Iterator<Item = Result<PathBuf>> + Send + use<> {
+    let not_folder = |entry: &Result<DirEntry>| !entry.as_ref().is_ok_and(|entry| entry.file_type().is_dir());
+    walk(root, usize::MAX).filter(not_folder).map(|entry| entry.map(DirEntry::into_path))
+}
+
+/// The sub-folders of `folder`, and its files.
+fn children(folder: &Path) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
+    if !std::fs::metadata(folder).at(folder)?.is_dir() {
+        return Err(Error::file(folder, "is not a folder"));
+    }
+    let paths = walk(folder, 1).skip(1).map(|entry| entry.map(DirEntry::into_path)).collect::<Result<Vec<_>>>()?;
+    Ok(paths.into_iter().partition(|path| path.is_dir()))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sample {
+    pub path: PathBuf,
+    pub label: usize,
+}
+
+/// A folder with a sub-folder for each class.
+pub struct ClassFolders {
+    pub folder: PathBuf,
+    /// In natural order. A class may have no images.
+    pub classes: Vec<(String, Vec<PathBuf>)>,
+}
+
+impl ClassFolders {
+    fn read(folder: &Path) -> Result<Self> {
+        let (folders, files) = children(folder)?;
+        if let Some(stray) = files.iter().find(|file| folders.is_empty() || image::ImageFormat::from_path(file).is_ok())
+        {
+            return Err(Error::file(stray, "is in no class; a data set has a sub-folder for each class"));
+        }
+        let class = |folder: &PathBuf| {
+            let name = folder.file_name().and_then(OsStr::to_str).ok_or("the folder's name is not UTF-8").at(folder)?;
+            Ok((name.to_owned(), find_images(folder).collect::<Result<Vec<_>>>()?))
+        };
+        let classes = folders.iter().map(class).collect::<Result<Vec<_>>>()?;
+        if classes.iter().all(|(_, images)| images.is_empty()) {
+            return Err(Error::file(folder, "holds no images; a data set has a sub-folder of them for each class"));
+        }
+        Ok(Self { folder: folder.to_owned(), classes })
+    }
+
+    /// Labels every image with the position of its folder's name in `classes`, which belong to `owner`.
+    pub fn samples(&self, classes: &[String], owner: &str) -> Result<Vec<Sample>> {
+        let mut samples = Vec::new();
+        for (name, images) in self.classes.iter().filter(|(_, images)| !images.is_empty()) {
+            let label = classes.iter().position(|class| class == name);
+            let label = label.ok_or_else(|| format!("{owner} has no class \"{name}\"")).at(&self.folder.join(name))?;
+            samples.extend(images.iter().map(|path| Sample { path: path.clone(), label }));
+        }
+        Ok(samples)
+    }
+}
+
+#[derive(Default)]
+pub struct DataSet {
+    /// Also the whole of a data set that has no split.
+    pub train: Option<ClassFolders>,
+    pub validation: Option<ClassFolders>,
+    pub test: Option<ClassFolders>,
+    /// Whether the folder holds `train/`, `val/` or `test/`.
+    pub is_split: bool,
+    /// Folders beside those, which are not read.
+    pub unused: Vec<PathBuf>,
+}
+
+impl DataSet {
+    pub fn read(root: &Path) -> Result<Self> {
+        let mut data = Self::default();
+        for folder in children(root)?.0 {
+            let slot = match folder.file_name().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
+                "train" => Some(&mut data.train),
+                "val" | "valid" | "validation" => Some(&mut data.validation),
+                "test" => Some(&mut data.test),
+                _ => None,
+            };
+            match slot {
+                Some(Some(other)) => {
+                    return Err(Error::file(&folder, format!("is the same split as {}", other.folder.display())));
+                }
+                // Without sub-folders it is a class that happens to have a split's name.
+                Some(slot) if !children(&folder)?.0.is_empty() => {
+                    (*slot, data.is_split) = (Some(ClassFolders::read(&folder)?), true)
+                }
+                _ => data.unused.push(folder),
+            }
+        }
+        Ok(if data.is_split { data } else { Self { train: Some(ClassFolders::read(root)?), ..Self::default() } })
+    }
+}

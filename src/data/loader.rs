@@ -1,0 +1,46 @@
+//! Decoding that works ahead of its consumer, in bounded memory.
+
+use super::read_chip;
+use crate::Result;
+use rayon::prelude::*;
+use std::path::Path;
+use std::sync::mpsc::{Receiver, sync_channel};
+use std::thread::JoinHandle;
+
+/// Reads the files side by side, and keeps their order.
+pub fn read_chips<'a>(paths: impl IndexedParallelIterator<Item = &'a Path>, size: usize) -> Vec<Result<Vec<u8>>> {
+    paths.map(|path| read_chip(path, size)).collect()
+}
+
+/// An iterator that runs on a thread of its own, a bounded number of items ahead.
+pub struct Prefetch<T> {
+    items: Receiver<T>,
+    producer: Option<JoinHandle<()>>,
+}
+
+impl<T: Send + 'static> Prefetch<T> {
+    pub fn new(mut source: impl Iterator<Item = T> + Send + 'static, ahead: usize) -> Self {
+        let (sender, items) = sync_channel(ahead);
+        // Sending fails once the consumer has gone, which ends the thread.
+        let producer = std::thread::spawn(move || drop(source.try_for_each(|item| sender.send(item))));
+        Self { items, producer: Some(producer) }
+    }
+
+    /// Waits for one item, and adds as many as are ready, up to `limit` in all. Empty at the end.
+    pub fn next_ready(&mut self, limit: usize) -> Vec<T> {
+        self.next().into_iter().chain(self.items.try_iter()).take(limit).collect()
+    }
+}
+
+impl<T> Iterator for Prefetch<T> {
+    type Item = T;
+
+    fn next(&mut self) -> Option<T> {
+        let item = self.items.recv().ok();
+        // A producer that died must not look like one that finished.
+        if let Some(Err(panic)) = self.producer.take_if(|_| item.is_none()).map(JoinHandle::join) {
+            std::panic::resume_unwind(panic);
+        }
+        item
+    }
+}

@@ -1,0 +1,81 @@
+use std::fmt;
+
+/// A family of micro-kernels, chosen at run time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isa {
+    /// Plain Rust, which the compiler vectorises for the target's baseline.
+    Portable,
+    Avx2,
+    Avx512,
+    /// AVX-512 with the `vdpbf16ps` dot product.
+    Avx512Bf16,
+    /// The tiles and packing of [`Isa::Avx512Bf16`] on plain arrays: slow, but it runs on any processor.
+    Avx512Emulated,
+}
+
+impl Isa {
+    /// Best first.
+    pub const ALL: [Self; 5] = [Self::Avx512Bf16, Self::Avx512, Self::Avx2, Self::Portable, Self::Avx512Emulated];
+
+    pub fn best() -> Self {
+        Self::ALL.into_iter().find(|isa| isa.is_available()).unwrap_or(Self::Portable)
+    }
+
+    pub fn is_available(self) -> bool {
+        match self {
+            Self::Portable | Self::Avx512Emulated => true,
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2 => is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma"),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512 => Self::Avx2.is_available() && is_x86_feature_detected!("avx512f"),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512Bf16 => Self::Avx512.is_available() && is_x86_feature_detected!("avx512bf16"),
+            #[cfg(not(target_arch = "x86_64"))]
+            _ => false,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Portable => "portable",
+            Self::Avx2 => "avx2",
+            Self::Avx512 => "avx512",
+            Self::Avx512Bf16 => "avx512-bf16",
+            Self::Avx512Emulated => "avx512-emulated",
+        }
+    }
+
+    /// Runs `work`, which must be `#[inline(always)]`, compiled for AVX2 where this family has it.
+    /// The loops that go through here wait for memory, so wider vectors would not help them.
+    ///
+    /// # Safety
+    /// The family must be available.
+    #[inline(always)]
+    pub(super) unsafe fn vectorised(self, work: impl FnOnce()) {
+        #[cfg(target_arch = "x86_64")]
+        if matches!(self, Self::Avx2 | Self::Avx512 | Self::Avx512Bf16) {
+            #[target_feature(enable = "avx2,fma")]
+            fn with_avx2(work: impl FnOnce()) {
+                work();
+            }
+            // SAFETY: each of these families is available only with AVX2 and FMA.
+            return unsafe { with_avx2(work) };
+        }
+        work();
+    }
+}
+
+impl fmt::Display for Isa {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl std::str::FromStr for Isa {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let known = || format!("expected one of {}", Self::ALL.map(Self::name).join(", "));
+        Self::ALL.into_iter().find(|isa| isa.name() == name).ok_or_else(known)
+    }
+}

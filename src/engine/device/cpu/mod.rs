@@ -1,0 +1,58 @@
+//! The CPU back end: threads, instruction-set dispatch and micro-kernels.
+
+mod call;
+mod isa;
+mod lanes;
+pub(crate) mod math;
+mod pool;
+pub(crate) mod tile;
+
+pub use call::{Call, OnCpu, Scratch};
+pub(crate) use call::{Shared, carve, chunks, parallel, tasks};
+pub use isa::Isa;
+
+use crate::engine::{Error, Result};
+use memmap2::{MmapOptions, MmapRaw};
+use pool::Pool;
+
+pub struct Cpu {
+    isa: Isa,
+    pool: Pool,
+}
+
+impl Cpu {
+    pub(super) fn new(threads: usize, isa: Isa) -> Result<Self> {
+        if !isa.is_available() {
+            return Err(Error::Device(format!("this processor cannot run {isa}")));
+        }
+        let pool =
+            Pool::new(threads.max(1)).map_err(|cause| Error::Device(format!("cannot start threads: {cause}")))?;
+        Ok(Self { isa, pool })
+    }
+
+    pub fn isa(&self) -> Isa {
+        self.isa
+    }
+
+    pub fn threads(&self) -> usize {
+        self.pool.threads()
+    }
+}
+
+/// Zeroed memory straight from the system, which costs nothing until it is touched.
+pub(super) struct Pages(MmapRaw);
+
+impl Pages {
+    pub fn zeros(bytes: usize) -> Result<Self> {
+        let map = MmapOptions::new().len(bytes.max(1)).map_anon();
+        let map = map.map_err(|_| Error::OutOfMemory { device: "the CPU", bytes })?;
+        // Fewer TLB misses and page faults where the system allows it; nothing is lost where it does not.
+        #[cfg(target_os = "linux")]
+        map.advise(memmap2::Advice::HugePage).ok();
+        Ok(Self(map.into()))
+    }
+
+    pub fn address(&self) -> usize {
+        self.0.as_mut_ptr() as usize
+    }
+}

@@ -1,0 +1,64 @@
+//! The kernels as `build.rs` embedded them, and their signatures as the compiler saw them.
+
+pub struct Image {
+    /// The name of the `.cu` file.
+    pub family: &'static str,
+    pub ptx: &'static str,
+    pub cubins: &'static [Cubin],
+}
+
+pub struct Cubin {
+    /// 90 for sm_90.
+    pub target: u32,
+    pub code: &'static [u8],
+    /// The compiler's report of registers, shared memory and spills.
+    pub log: &'static str,
+}
+
+include!(concat!(env!("OUT_DIR"), "/kernels.rs"));
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Parameter {
+    Pointer,
+    Int,
+    Float,
+    Other,
+}
+
+pub struct Signature {
+    /// Such as `c2net::norm::bf16x8::apply`.
+    pub name: String,
+    pub symbol: String,
+    pub parameters: Vec<Parameter>,
+}
+
+/// The kernels that a PTX text defines.
+pub fn signatures(ptx: &str) -> Vec<Signature> {
+    let parameter = |declaration: &str| match declaration.split_whitespace().nth(1) {
+        Some(".u64") => Parameter::Pointer,
+        Some(".u32") => Parameter::Int,
+        Some(".f32") => Parameter::Float,
+        _ => Parameter::Other,
+    };
+    let signature = |entry: &str| {
+        let (symbol, declarations) = entry.split_once(')')?.0.split_once('(')?;
+        Some(Signature {
+            name: demangle(symbol)?,
+            symbol: symbol.to_owned(),
+            parameters: declarations.split(',').map(parameter).collect(),
+        })
+    };
+    ptx.split(".entry ").skip(1).filter_map(signature).collect()
+}
+
+/// The name of a plain function in namespaces: `_ZN`, each part after its length, then `E`.
+fn demangle(symbol: &str) -> Option<String> {
+    let (mut rest, mut parts) = (symbol.strip_prefix("_ZN")?, Vec::new());
+    while !rest.starts_with('E') {
+        let (length, tail) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit())?);
+        let part;
+        (part, rest) = tail.split_at_checked(length.parse().ok()?)?;
+        parts.push(part);
+    }
+    Some(parts.join("::"))
+}

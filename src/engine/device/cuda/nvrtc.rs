@@ -1,0 +1,134 @@
+//! Compiles `kernels/` through NVRTC, in `build.rs` and at run time alike.
+
+use super::search;
+use libloading::Library;
+use std::ffi::{CString, c_char, c_int, c_void};
+use std::path::PathBuf;
+
+type Program = *mut c_void;
+
+pub struct Nvrtc {
+    library: &'static Library,
+    version: u32,
+    pub path: PathBuf,
+}
+
+pub struct Compiled {
+    pub cubin: Vec<u8>,
+    pub ptx: String,
+    /// Each kernel's registers, shared memory and spills.
+    pub log: String,
+}
+
+/// The translation unit of `kernels/<family>.cu`: the file once for each of its variants. See `common.cuh`.
+pub fn unit(family: &str, source: &str) -> String {
+    let variants = source.lines().find_map(|line| line.strip_prefix("// variants:")).unwrap_or("f32x1");
+    let mut unit = String::from("#include \"common.cuh\"\n");
+    for (element, pack) in variants.split_whitespace().filter_map(|variant| variant.split_once('x')) {
+        unit += &format!("namespace c2net::{family}::{element}x{pack} {{\nusing T = {element};\n");
+        unit += &format!("[[maybe_unused]] constexpr int V = {pack};\n#include \"{family}.cu\"\n}}\n");
+    }
+    unit
+}
+
+fn c_strings<'a>(texts: impl Iterator<Item = &'a str>) -> (Vec<CString>, Vec<*const c_char>) {
+    let owned: Vec<CString> = texts.map(|text| CString::new(text).unwrap_or_default()).collect();
+    let pointers = owned.iter().map(|text| text.as_ptr()).collect();
+    (owned, pointers)
+}
+
+impl Nvrtc {
+    /// NVRTC 13 or 12, but none whose major version is above `newest_major`.
+    pub fn load(newest_major: u32) -> Result<Self, String> {
+        let (library, path) = search::load(&["libnvrtc.so.13", "libnvrtc.so.12"][usize::from(newest_major < 13)..])?;
+        let (mut nvrtc, mut major, mut minor) = (Self { library, version: 0, path }, 0, 0);
+        // SAFETY: the signature of nvrtc.h.
+        unsafe {
+            nvrtc.function::<unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int>("nvrtcVersion")?(
+                &mut major, &mut minor,
+            )
+        };
+        nvrtc.version = (1000 * major + 10 * minor) as u32;
+        // NVRTC asks for this by its bare name, which fails outside the system's folders unless it is loaded already.
+        search::load(&[&format!("libnvrtc-builtins.so.{major}.{minor}")])?;
+        Ok(nvrtc)
+    }
+
+    /// As 1000 × major + 10 × minor.
+    pub fn version(&self) -> u32 {
+        self.version
+    }
+
+    /// # Safety
+    /// `F` is the function's type.
+    unsafe fn function<F: Copy>(&self, name: &str) -> Result<F, String> {
+        // SAFETY: the caller's promise, and the library is never unloaded.
+        unsafe {
+            self.library.get::<F>(name.as_bytes()).map(|symbol| *symbol).map_err(|_| format!("NVRTC lacks {name}"))
+        }
+    }
+
+    /// # Safety
+    /// `program` is live, and NVRTC has `nvrtcGet<what>` and `nvrtcGet<what>Size`.
+    unsafe fn fetch(&self, program: Program, what: &str) -> Result<Vec<u8>, String> {
+        // SAFETY: the signatures of nvrtc.h, and the buffer has the size that NVRTC asked for.
+        unsafe {
+            let mut size = 0;
+            self.function::<unsafe extern "C" fn(Program, *mut usize) -> c_int>(&format!("nvrtcGet{what}Size"))?(
+                program, &mut size,
+            );
+            let mut bytes = vec![0; size];
+            if size > 0 {
+                self.function::<unsafe extern "C" fn(Program, *mut u8) -> c_int>(&format!("nvrtcGet{what}"))?(
+                    program,
+                    bytes.as_mut_ptr(),
+                );
+            }
+            Ok(bytes)
+        }
+    }
+
+    /// `sources` are the files of `kernels/` by name, and `target` is a number such as 90 for sm_90.
+    pub fn compile(&self, sources: &[(&str, &str)], family: &str, target: u32) -> Result<Compiled, String> {
+        type Texts = *const *const c_char;
+        type Create = unsafe extern "C" fn(*mut Program, *const c_char, *const c_char, c_int, Texts, Texts) -> c_int;
+        let file = format!("{family}.cu");
+        let source =
+            sources.iter().find(|source| source.0 == file).ok_or_else(|| format!("there is no kernels/{file}"))?.1;
+        let architecture = format!("--gpu-architecture=sm_{target}");
+        let options = c_strings(
+            [
+                &architecture,
+                "--std=c++17",
+                "--device-as-default-execution-space",
+                "--generate-line-info",
+                "--ptxas-options=-v",
+            ]
+            .into_iter(),
+        );
+        let main = c_strings([&*unit(family, source), "unit.cu"].into_iter());
+        let (names, texts) =
+            (c_strings(sources.iter().map(|source| source.0)), c_strings(sources.iter().map(|source| source.1)));
+        let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).trim_end_matches('\0').to_owned();
+        let mut program = std::ptr::null_mut();
+        // SAFETY: the signatures of nvrtc.h. The strings outlive the program, which is destroyed last.
+        unsafe {
+            let create = self.function::<Create>("nvrtcCreateProgram")?;
+            if create(&mut program, main.1[0], main.1[1], sources.len() as c_int, texts.1.as_ptr(), names.1.as_ptr())
+                != 0
+            {
+                return Err(format!("NVRTC could not take kernels/{file}"));
+            }
+            let compile =
+                self.function::<unsafe extern "C" fn(Program, c_int, Texts) -> c_int>("nvrtcCompileProgram")?;
+            let status = compile(program, options.1.len() as c_int, options.1.as_ptr());
+            let log = text(self.fetch(program, "ProgramLog")?);
+            let result = match status {
+                0 => Ok(Compiled { cubin: self.fetch(program, "CUBIN")?, ptx: text(self.fetch(program, "PTX")?), log }),
+                _ => Err(format!("kernels/{file} does not compile for sm_{target}:\n{log}")),
+            };
+            self.function::<unsafe extern "C" fn(*mut Program) -> c_int>("nvrtcDestroyProgram")?(&mut program);
+            result
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Where programs run, and the memory that they run in.
+
+mod buffer;
+pub mod cpu;
+pub mod cuda;
+mod sequence;
+mod state;
+
+pub(crate) use buffer::Buffer;
+pub use sequence::Kernel;
+pub(crate) use sequence::{Operand, Operands, Prepared, Sequence};
+pub use state::State;
+
+use super::Result;
+use cpu::{Cpu, Isa};
+use cuda::Cuda;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+/// A CPU thread pool or a CUDA stream. Clones name the same device, which does one thing at a time.
+#[derive(Clone)]
+pub struct Device(Arc<Shared>);
+
+struct Shared {
+    backend: Backend,
+    turn: Mutex<()>,
+}
+
+pub enum Backend {
+    Cpu(Cpu),
+    Cuda(Cuda),
+}
+
+impl Device {
+    /// The CPU, with the best micro-kernels that it can run.
+    pub fn cpu(threads: usize) -> Result<Self> {
+        Self::cpu_with(threads, Isa::best())
+    }
+
+    pub fn cpu_with(threads: usize, isa: Isa) -> Result<Self> {
+        Ok(Self::new(Backend::Cpu(Cpu::new(threads, isa)?)))
+    }
+
+    pub fn cuda(ordinal: usize) -> Result<Self> {
+        Ok(Self::new(Backend::Cuda(Cuda::new(ordinal)?)))
+    }
+
+    fn new(backend: Backend) -> Self {
+        Self(Arc::new(Shared { backend, turn: Mutex::new(()) }))
+    }
+
+    pub fn backend(&self) -> &Backend {
+        &self.0.backend
+    }
+
+    /// Whether bf16 is the faster precision here.
+    pub fn has_fast_bf16(&self) -> bool {
+        match self.backend() {
+            Backend::Cpu(cpu) => cpu.isa() == Isa::Avx512Bf16,
+            Backend::Cuda(_) => true,
+        }
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Held for every access to the device's memory, which is what makes sharing a [`State`] safe.
+    fn take_turn(&self) -> MutexGuard<'_, ()> {
+        self.0.turn.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl std::fmt::Display for Device {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.backend() {
+            Backend::Cpu(cpu) if cpu.threads() == 1 => write!(f, "cpu ({}, 1 thread)", cpu.isa()),
+            Backend::Cpu(cpu) => write!(f, "cpu ({}, {} threads)", cpu.isa(), cpu.threads()),
+            Backend::Cuda(cuda) => write!(f, "cuda:{} ({})", cuda.card.ordinal, cuda.card.name),
+        }
+    }
+}

@@ -1,0 +1,24 @@
+/// What can go wrong while recording, compiling or running a program.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// An op was given tensors or settings that it cannot take.
+    #[error("{op}: {problem}")]
+    Usage { op: &'static str, problem: String },
+    #[error("out of memory on {device}: could not reserve {} MiB; try a smaller batch or size", .bytes >> 20)]
+    OutOfMemory { device: &'static str, bytes: usize },
+    /// The device is missing or has failed.
+    #[error("{0}")]
+    Device(String),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Returns [`Error::Usage`] from the calling function unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $op:expr, $($problem:tt)+) => {
+        if !$condition {
+            return Err($crate::engine::Error::Usage { op: $op, problem: format!($($problem)+) });
+        }
+    };
+}
+pub(crate) use require;

@@ -1,0 +1,31 @@
+/// A linear warm-up to `peak`, then half a cosine down to zero.
+#[derive(Clone, Copy, Debug)]
+pub struct Schedule {
+    pub peak: f64,
+    pub warmup_steps: u64,
+    pub steps: u64,
+}
+
+impl Schedule {
+    /// The rate of `step`, counted from 0.
+    pub fn rate(&self, step: u64) -> f64 {
+        if step < self.warmup_steps {
+            return self.peak * (step + 1) as f64 / self.warmup_steps as f64;
+        }
+        let progress = (step - self.warmup_steps) as f64 / self.steps.saturating_sub(self.warmup_steps).max(1) as f64;
+        self.peak * (1.0 + (std::f64::consts::PI * progress).cos()) / 2.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rises_to_the_peak_and_falls_along_a_cosine() {
+        let schedule = Schedule { peak: 2.0, warmup_steps: 4, steps: 104 };
+        for (step, expected) in [(0, 0.5), (3, 2.0), (4, 2.0), (54, 1.0), (104, 0.0)] {
+            assert!((schedule.rate(step) - expected).abs() < 1e-12, "step {step}");
+        }
+    }
+}

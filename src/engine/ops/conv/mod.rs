@@ -1,0 +1,160 @@
+//! Convolution (cross-correlation) of NHWC activations with an f32 KRSC filter, and its two gradients.
+//!
+//! The filter is packed for the device by a kernel of its own, so at inference that happens once.
+
+mod cpu;
+mod cuda;
+mod reference;
+
+use super::norm::Epilogue;
+use crate::engine::device::cpu::tile;
+use crate::engine::error::{Result, require};
+use crate::engine::tape::{Backward, Lower, Lowering, Node, Op, Target};
+use crate::engine::{DType, Spec, Tape, Tensor};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Geometry {
+    pub dtype: DType,
+    pub batch: usize,
+    pub height: usize,
+    pub width: usize,
+    pub channels: usize,
+    pub filters: usize,
+    pub kernel: usize,
+    pub stride: usize,
+    pub padding: usize,
+}
+
+impl Geometry {
+    pub fn out_height(&self) -> usize {
+        (self.height + 2 * self.padding - self.kernel) / self.stride + 1
+    }
+
+    pub fn out_width(&self) -> usize {
+        (self.width + 2 * self.padding - self.kernel) / self.stride + 1
+    }
+
+    pub fn out_pixels(&self) -> usize {
+        self.batch * self.out_height() * self.out_width()
+    }
+
+    pub fn taps(&self) -> usize {
+        self.kernel * self.kernel
+    }
+
+    fn input_spec(&self) -> Spec {
+        Spec::new(self.dtype, &[self.batch, self.height, self.width, self.channels])
+    }
+
+    fn filter_spec(&self) -> Spec {
+        Spec::f32(&[self.filters, self.kernel, self.kernel, self.channels])
+    }
+
+    fn output_spec(&self) -> Spec {
+        Spec::new(self.dtype, &[self.batch, self.out_height(), self.out_width(), self.filters])
+    }
+}
+
+impl Tape {
+    /// Convolves `x` `[N, H, W, C]` with `filter` `[K, R, R, C]`. The filter is rounded to `x`'s type; sums are f32.
+    pub fn conv(&mut self, x: Tensor, filter: Tensor, stride: usize, padding: usize) -> Result<Tensor> {
+        let ([batch, height, width, channels], dtype) = (self.dims("conv", x)?, self.float_type("conv", x)?);
+        let [filters, kernel, ..] = self.dims::<4>("conv", filter)?;
+        let geometry = Geometry { dtype, batch, height, width, channels, filters, kernel, stride, padding };
+        self.expect("conv", filter, &geometry.filter_spec())?;
+        let fits = stride > 0 && height.min(width) + 2 * padding >= kernel;
+        require!(fits, "conv", "the filter does not fit: {geometry:?}");
+        let [y] = self.push(Conv { geometry, norm: None }, &[x, filter], [geometry.output_spec()]);
+        Ok(y)
+    }
+}
+
+/// `(x, filter) → y`. Once fused with a frozen batch norm it also takes that op's inputs.
+#[derive(Clone, Copy, Debug)]
+pub struct Conv {
+    pub geometry: Geometry,
+    pub norm: Option<Epilogue>,
+}
+
+impl Op for Conv {
+    fn gradient(&self, tape: &mut Tape, call: &Backward) -> Result<Vec<Option<Tensor>>> {
+        require!(self.norm.is_none(), "backward", "a fused convolution has no gradient");
+        let (geometry, dy) = (self.geometry, call.incoming(tape, 0));
+        let dfilter = call.wanted[1]
+            .then(|| tape.push(ConvFilterGrad(geometry), &[dy, call.inputs[0]], [geometry.filter_spec()])[0]);
+        let input_grad = ConvInputGrad { geometry, addend: false };
+        let dx = call.wanted[0].then(|| tape.push(input_grad, &[dy, call.inputs[1]], [geometry.input_spec()])[0]);
+        Ok(vec![dx, dfilter])
+    }
+}
+
+impl Lower for Conv {
+    fn lower(&self, node: &Node, lowering: &mut Lowering) {
+        let (sources, residual) = node.inputs[1..].split_at(if self.norm.is_some() { 3 } else { 1 });
+        let packed = PackFilter::record(lowering, self.geometry, sources, false);
+        let inputs = [&node.inputs[..1], &packed, residual].concat();
+        lowering.push(PackedConv(*self), inputs, node.outputs.clone());
+    }
+}
+
+/// `(dy, filter, addend?) → dx + addend`
+#[derive(Clone, Copy, Debug)]
+pub struct ConvInputGrad {
+    pub geometry: Geometry,
+    pub addend: bool,
+}
+
+impl Op for ConvInputGrad {}
+
+impl Lower for ConvInputGrad {
+    fn lower(&self, node: &Node, lowering: &mut Lowering) {
+        let packed = PackFilter::record(lowering, self.geometry, &node.inputs[1..2], true);
+        let inputs = [&node.inputs[..1], &packed, &node.inputs[2..]].concat();
+        lowering.push(PackedInputGrad(*self), inputs, node.outputs.clone());
+    }
+}
+
+/// `(dy, x) → dfilter`, in f32.
+#[derive(Clone, Copy, Debug)]
+pub struct ConvFilterGrad(Geometry);
+
+impl Op for ConvFilterGrad {}
+
+/// `(x, packed filter, bias?, residual?) → y`
+#[derive(Debug)]
+struct PackedConv(Conv);
+
+/// `(dy, packed filter, addend?) → dx`
+#[derive(Debug)]
+struct PackedInputGrad(ConvInputGrad);
+
+/// `(filter) → packed`, or with a batch norm to fold in, `(filter, affine, running) → (packed, bias)`.
+///
+/// For cuDNN the packed filter is KRSC in the activations' type. For the CPU it is the micro-kernel's panels.
+#[derive(Debug)]
+struct PackFilter {
+    dtype: DType,
+    filters: usize,
+    taps: usize,
+    channels: usize,
+    fold: bool,
+    /// Panels run over channels instead of filters, as the input's gradient needs.
+    transposed: bool,
+}
+
+impl PackFilter {
+    fn record(lowering: &mut Lowering, geometry: Geometry, sources: &[Tensor], for_gradient: bool) -> Vec<Tensor> {
+        let (Geometry { dtype, filters, channels, .. }, fold) = (geometry, sources.len() > 1);
+        let transposed = for_gradient && matches!(lowering.target, Target::Cpu(_));
+        let pack = Self { dtype, filters, taps: geometry.taps(), channels, fold, transposed };
+        let (packed, bias_type) = match lowering.target {
+            Target::Cuda if dtype == DType::F32 && !fold => return sources.to_vec(),
+            Target::Cuda => (Spec::new(dtype, &geometry.filter_spec().shape), dtype),
+            Target::Cpu(isa) => (Spec::f32(&pack.panel_shape(tile::columns(isa))), DType::F32),
+        };
+        let mut outputs = vec![lowering.temporary(packed)];
+        outputs.extend(fold.then(|| lowering.temporary(Spec::new(bias_type, &[filters]))));
+        lowering.push(pack, sources.to_vec(), outputs.clone());
+        outputs
+    }
+}

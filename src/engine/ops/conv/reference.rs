@@ -1,0 +1,93 @@
+use super::{Conv, ConvFilterGrad, ConvInputGrad, Geometry};
+use crate::engine::ops::norm::{FrozenNorm, Norm};
+use crate::engine::tape::{Domain, Reference, Values, formula};
+
+impl Geometry {
+    /// The input pixel that an output pixel meets under a tap, unless that is padding.
+    fn source(&self, out_pixel: usize, tap: usize) -> Option<usize> {
+        let (row, x) = (out_pixel / self.out_width(), out_pixel % self.out_width());
+        let (image, y) = (row / self.out_height(), row % self.out_height());
+        let y = (y * self.stride + tap / self.kernel).checked_sub(self.padding).filter(|&y| y < self.height)?;
+        let x = (x * self.stride + tap % self.kernel).checked_sub(self.padding).filter(|&x| x < self.width)?;
+        Some((image * self.height + y) * self.width + x)
+    }
+
+    /// Keeps outputs near 1.
+    fn filter_domain(&self) -> Domain {
+        Domain::Signed((3.0 / (self.taps() * self.channels) as f64).sqrt())
+    }
+}
+
+impl Conv {
+    fn frozen_norm(&self) -> Option<FrozenNorm> {
+        let Geometry { dtype, filters, .. } = self.geometry;
+        self.norm
+            .map(|epilogue| FrozenNorm(Norm { dtype, rows: self.geometry.out_pixels(), channels: filters, epilogue }))
+    }
+}
+
+impl Reference for Conv {
+    fn reference(&self, inputs: &[Values]) -> Vec<Values> {
+        let (g, x, filter) = (self.geometry, inputs[0].clone(), inputs[1].clone());
+        let y = formula(move |index| {
+            let (pixel, k) = (index / g.filters, index % g.filters);
+            let mut sum = 0.0;
+            for (tap, source) in (0..g.taps()).filter_map(|tap| Some((tap, g.source(pixel, tap)?))) {
+                for c in 0..g.channels {
+                    sum += x(source * g.channels + c) * filter((k * g.taps() + tap) * g.channels + c);
+                }
+            }
+            sum
+        });
+        match self.frozen_norm() {
+            Some(norm) => norm.reference(&[&[y], &inputs[2..]].concat()),
+            None => vec![y],
+        }
+    }
+
+    fn domain(&self, input: usize) -> Domain {
+        match (input, self.frozen_norm()) {
+            (1, _) => self.geometry.filter_domain(),
+            (2.., Some(norm)) => norm.domain(input - 1),
+            _ => Domain::Signed(1.0),
+        }
+    }
+}
+
+impl Reference for ConvInputGrad {
+    fn reference(&self, inputs: &[Values]) -> Vec<Values> {
+        let (g, dy, filter, addend) = (self.geometry, inputs[0].clone(), inputs[1].clone(), inputs.get(2).cloned());
+        vec![formula(move |index| {
+            let (pixel, c) = (index / g.channels, index % g.channels);
+            let (image, y, x) = (pixel / (g.height * g.width), pixel / g.width % g.height, pixel % g.width);
+            let mut sum = addend.as_ref().map_or(0.0, |addend| addend(index));
+            for tap in 0..g.taps() {
+                // The only output pixel that can meet this input pixel under the tap.
+                let out_y = ((y + g.padding).saturating_sub(tap / g.kernel) / g.stride).min(g.out_height() - 1);
+                let out_x = ((x + g.padding).saturating_sub(tap % g.kernel) / g.stride).min(g.out_width() - 1);
+                let out_pixel = (image * g.out_height() + out_y) * g.out_width() + out_x;
+                if g.source(out_pixel, tap) == Some(pixel) {
+                    for k in 0..g.filters {
+                        sum += dy(out_pixel * g.filters + k) * filter((k * g.taps() + tap) * g.channels + c);
+                    }
+                }
+            }
+            sum
+        })]
+    }
+
+    fn domain(&self, input: usize) -> Domain {
+        if input == 1 { self.geometry.filter_domain() } else { Domain::Signed(1.0) }
+    }
+}
+
+impl Reference for ConvFilterGrad {
+    fn reference(&self, inputs: &[Values]) -> Vec<Values> {
+        let (g, dy, x) = (self.0, inputs[0].clone(), inputs[1].clone());
+        vec![formula(move |index| {
+            let (k, tap, c) = (index / (g.taps() * g.channels), index / g.channels % g.taps(), index % g.channels);
+            let product = |pixel| Some(dy(pixel * g.filters + k) * x(g.source(pixel, tap)? * g.channels + c));
+            (0..g.out_pixels()).filter_map(product).sum()
+        })]
+    }
+}

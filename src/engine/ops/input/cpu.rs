@@ -1,0 +1,69 @@
+use super::{DRAWS, Normalisation, Uniform, Views};
+use crate::engine::device::cpu::math::row;
+use crate::engine::device::cpu::{Call, OnCpu, chunks, parallel};
+use crate::engine::tensor::{Float, with_float};
+
+impl OnCpu for Uniform {
+    fn run(&self, call: &mut Call<'_>) {
+        let stream = self.stream(std::array::from_fn(|word| call.input(0)[word]));
+        call.output::<f32>(0).iter_mut().enumerate().for_each(|(index, value)| *value = stream.uniform(index));
+    }
+}
+
+impl OnCpu for Views {
+    fn run(&self, call: &mut Call<'_>) {
+        with_float!(self.dtype, T => if self.augment { augment::<T>(self, call) } else { normalise::<T>(self, call) });
+    }
+}
+
+impl Normalisation {
+    /// From a colour on the scale of bytes.
+    #[inline(always)]
+    fn apply<T: Float>(&self, colour: [f32; 3]) -> [T; 3] {
+        std::array::from_fn(|c| T::narrow((colour[c] - 255.0 * self.mean[c]) * (1.0 / (255.0 * self.deviation[c]))))
+    }
+}
+
+fn normalise<T: Float>(op: &Views, call: &mut Call<'_>) {
+    const PIECE: usize = 1 << 13;
+    let (pixels, views) = (call.input::<u8>(0).as_chunks::<3>().0, call.output::<T>(0).as_chunks_mut::<3>().0);
+    let normalisation = op.normalisation;
+    parallel!(call, chunks(views, PIECE), |task, views, _| {
+        views
+            .iter_mut()
+            .zip(&pixels[task * PIECE..])
+            .for_each(|(view, pixel)| *view = normalisation.apply(pixel.map(f32::from)));
+    });
+}
+
+/// A task is one view.
+fn augment<T: Float>(op: &Views, call: &mut Call<'_>) {
+    let (pixels, views) = (call.input::<u8>(0).as_chunks::<3>().0, call.output::<T>(0).as_chunks_mut::<3>().0);
+    let (draws, size, normalisation) = (call.input::<f32>(1), op.size, op.normalisation);
+    parallel!(call, chunks(views, size * size), |index, view, _| {
+        let between = |draw: usize, low: f32, high: f32| low + (high - low) * draws[index * DRAWS + draw];
+        let angle = (between(0, 0.0, 4.0).floor() + between(1, -1.0 / 6.0, 1.0 / 6.0)) * std::f32::consts::FRAC_PI_2;
+        let (zoom, flip, centre) = (between(2, 0.85, 1.15), between(3, -1.0, 1.0).signum(), (size - 1) as f32 / 2.0);
+        let (cos, sin, image) = (zoom * angle.cos(), zoom * angle.sin(), row(pixels, index % op.images, size * size));
+        let gains = [5, 6, 7].map(|draw| between(4, 0.75, 1.25) * between(draw, 0.93, 1.07));
+        for (y, line) in view.chunks_exact_mut(size).enumerate() {
+            for (x, target) in line.iter_mut().enumerate() {
+                let (u, v) = (flip * (x as f32 - centre), y as f32 - centre);
+                let (from_x, from_y) = (centre + cos * u - sin * v, centre + sin * u + cos * v);
+                let (left, top) = (from_x.floor(), from_y.floor());
+                let mut colour = [0.0; 3];
+                for (down, share_y) in [(0, 1.0 - (from_y - top)), (1, from_y - top)] {
+                    for (right, share_x) in [(0, 1.0 - (from_x - left)), (1, from_x - left)] {
+                        // A negative position wraps to one that is too large.
+                        let (y, x) =
+                            ((top as i32).wrapping_add(down) as usize, (left as i32).wrapping_add(right) as usize);
+                        if y < size && x < size {
+                            (0..3).for_each(|c| colour[c] += share_y * share_x * f32::from(image[y * size + x][c]));
+                        }
+                    }
+                }
+                *target = normalisation.apply(std::array::from_fn(|c| (colour[c] * gains[c]).min(255.0)));
+            }
+        }
+    });
+}

@@ -1,0 +1,81 @@
+//! Where a step's inputs come from: random numbers made on the device, and images uploaded as bytes.
+
+mod cpu;
+mod cuda;
+mod reference;
+
+use crate::engine::error::require;
+use crate::engine::tape::Op;
+use crate::engine::{DType, Result, Spec, Tape, Tensor};
+
+/// The random numbers behind one augmented view: quarter turns, tilt, zoom, flip, gain, and a gain for each colour.
+pub const DRAWS: usize = 8;
+
+/// The contents of a key tensor, which is `u32[4]`.
+pub fn random_key(seed: u64, step: u64) -> [u32; 4] {
+    [seed as u32, (seed >> 32) as u32, step as u32, (step >> 32) as u32]
+}
+
+/// `(value / 255 − mean) / deviation` for each colour.
+#[derive(Clone, Copy, Debug)]
+pub struct Normalisation {
+    pub mean: [f32; 3],
+    pub deviation: [f32; 3],
+}
+
+impl Tape {
+    /// Uniform on [0, 1), from a [`random_key`]. Calls with different `stream`s are independent.
+    pub fn uniform(&mut self, key: Tensor, stream: u32, shape: &[usize]) -> Result<Tensor> {
+        self.expect("uniform", key, &Spec::new(DType::U32, &[4]))?;
+        Ok(self.push(Uniform { stream, length: shape.iter().product() }, &[key], [Spec::f32(shape)])[0])
+    }
+
+    /// Normalises square RGB images, `u8[N, S, S, 3]`.
+    ///
+    /// With `draws`, `[V, DRAWS]`, it makes V augmented views, of which view `v` shows image `v % N`: a flip, a quarter
+    /// turn, a tilt of up to 15°, a zoom of 0.85 to 1.15 (bilinear, on black), and gains of ±25% and ±7% by colour.
+    pub fn views(
+        &mut self,
+        pixels: Tensor,
+        draws: Option<Tensor>,
+        normalisation: Normalisation,
+        dtype: DType,
+    ) -> Result<Tensor> {
+        let [images, size, ..] = self.dims::<4>("views", pixels)?;
+        self.expect("views", pixels, &Spec::new(DType::U8, &[images, size, size, 3]))?;
+        require!(dtype.is_float(), "views", "{dtype} is not a floating-point type");
+        let views = draws.map_or(Ok(images), |draws| self.dims("views", draws).map(|[views, _]| views))?;
+        draws.iter().try_for_each(|&draws| self.expect("views", draws, &Spec::f32(&[views, DRAWS])))?;
+        let op = Views { dtype, images, views, size, augment: draws.is_some(), normalisation };
+        Ok(self.push(op, &[&[pixels], draws.as_slice()].concat(), [Spec::new(dtype, &[views, size, size, 3])])[0])
+    }
+}
+
+/// `(key) → values`
+#[derive(Clone, Copy, Debug)]
+pub struct Uniform {
+    stream: u32,
+    length: usize,
+}
+
+impl Uniform {
+    fn stream(&self, key: [u32; 4]) -> crate::engine::random::Stream {
+        let [seed, step] = [0, 2].map(|low| u64::from(key[low]) | u64::from(key[low + 1]) << 32);
+        crate::engine::random::Stream::new(seed).branch(step).branch(self.stream.into())
+    }
+}
+
+impl Op for Uniform {}
+
+/// `(pixels, draws?) → views`
+#[derive(Clone, Copy, Debug)]
+pub struct Views {
+    dtype: DType,
+    images: usize,
+    views: usize,
+    size: usize,
+    augment: bool,
+    normalisation: Normalisation,
+}
+
+impl Op for Views {}

@@ -1,0 +1,18 @@
+//! The ops, a folder for each family: `mod.rs` has the shapes and the gradient, `reference.rs` the definition in
+//! f64, and `cpu.rs` and `cuda.rs` what each device runs. Each family adds its recording methods to [`Tape`].
+//!
+//! [`Tape`]: crate::engine::Tape
+
+mod autodiff;
+pub mod conv;
+pub mod cosine;
+pub mod elementwise;
+pub mod entropy;
+pub mod frm;
+pub mod input;
+pub mod linear;
+pub mod norm;
+pub mod optimizer;
+pub mod pool;
+pub mod region;
+pub mod strip;

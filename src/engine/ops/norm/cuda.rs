@@ -1,0 +1,103 @@
+use super::{BatchNorm, BatchNormGrad, EPSILON, FrozenNorm, MOMENTUM, Norm};
+use crate::engine::Result;
+use crate::engine::device::cuda::Arg::{self, Float, Input, Int, Output};
+use crate::engine::device::cuda::{Grid, OnCuda, Recipe, Variant};
+
+const THREADS: usize = 256;
+
+/// How blocks cover the rows and channels; `kernels/norm.cu` explains it.
+struct Tiling {
+    variant: Variant,
+    grid: Grid,
+    shares: usize,
+    /// Rows, channels and lanes.
+    sizes: [Arg; 3],
+}
+
+impl Norm {
+    fn tiling(&self) -> Tiling {
+        let variant = Variant::widest(self.dtype, self.channels);
+        let packs = self.channels / variant.pack;
+        let lanes = packs.next_power_of_two().min(32);
+        let tiles = packs.div_ceil(lanes);
+        // At least four rows for a thread, and about as many blocks as the largest card holds at once.
+        let shares = self.rows.div_ceil(4 * THREADS / lanes).min(1024_usize.div_ceil(tiles));
+        let grid = Grid { blocks: [tiles, shares], threads: THREADS, shared_bytes: 0 };
+        Tiling { variant, grid, shares, sizes: [self.rows, self.channels, lanes].map(Int) }
+    }
+
+    /// Launches a kernel that sums, with `tensors` and then the shares that it writes, which are returned.
+    fn sum(&self, recipe: &mut Recipe<'_>, name: &'static str, tensors: &[Arg]) -> Arg {
+        let Tiling { variant, grid, shares, sizes } = self.tiling();
+        let by_share = recipe.scratch(4 * shares * 2 * self.channels);
+        recipe.launch(
+            name,
+            variant,
+            grid.with_shared_floats(2 * THREADS * variant.pack),
+            [tensors, std::slice::from_ref(&by_share), &sizes].concat(),
+        );
+        by_share
+    }
+
+    fn launch_apply(&self, recipe: &mut Recipe<'_>, statistics: Arg, frozen: bool) {
+        let Tiling { variant, grid, sizes, .. } = self.tiling();
+        let tensors = [Input(0), Input(1), statistics, Input(3).when(self.epilogue.residual), Output(0)];
+        let settings = [Arg::flag(self.epilogue.relu), Arg::flag(frozen), Float(EPSILON)];
+        recipe.launch("norm::apply", variant, grid, [&tensors[..], &sizes, &settings].concat());
+    }
+}
+
+impl OnCuda for BatchNorm {
+    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
+        let (norm, Tiling { variant, shares, .. }) = (self.0, self.0.tiling());
+        let by_share = norm.sum(recipe, "norm::sums", &[Input(0)]);
+        let arguments = [
+            Input(0),
+            by_share,
+            Output(1),
+            Input(2),
+            Int(norm.rows),
+            Int(norm.channels),
+            Int(shares),
+            Float(EPSILON),
+            Float(MOMENTUM),
+        ];
+        recipe.launch("norm::finish_statistics", variant, Grid::warps(norm.channels), arguments);
+        norm.launch_apply(recipe, Output(1), false);
+        Ok(())
+    }
+}
+
+impl OnCuda for FrozenNorm {
+    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
+        self.0.launch_apply(recipe, Input(2), true);
+        Ok(())
+    }
+}
+
+impl OnCuda for BatchNormGrad {
+    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
+        let (norm, Tiling { variant, grid, shares, sizes }, kept) = (self.0, self.0.tiling(), self.masks_residual());
+        let y = Input(4).when(norm.epilogue.relu);
+        let by_share =
+            norm.sum(recipe, "norm::gradient_sums", &[Input(0), Input(1), y.clone(), Input(3), Output(2).when(kept)]);
+        recipe.launch(
+            "norm::finish_gradient",
+            variant,
+            Grid::warps(norm.channels),
+            [by_share, Input(3), Output(1), Int(norm.channels), Int(shares)],
+        );
+        // Where the masked gradient was kept, reading it saves reading `y`.
+        let tensors = [
+            if kept { Output(2) } else { Input(0) },
+            Input(1),
+            y.when(!kept),
+            Input(2),
+            Input(3),
+            Output(1),
+            Output(0),
+        ];
+        recipe.launch("norm::apply_gradient", variant, grid, tensors.into_iter().chain(sizes));
+        Ok(())
+    }
+}

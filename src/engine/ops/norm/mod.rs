@@ -1,0 +1,108 @@
+//! Batch norm over the last axis, fused with a residual and ReLU: `y = relu(γ·(x − μ)/√(σ² + ε) + β + residual)`.
+//!
+//! `affine` is `[2, C]`: γ, then β. `running` is `[2, C]`: the mean, then the unbiased variance. Statistics are f32.
+
+mod cpu;
+mod cuda;
+mod reference;
+
+pub(super) use cpu::frozen_scale_and_shift;
+
+use crate::engine::tape::{Backward, Op};
+use crate::engine::{DType, Result, Spec, Tape, Tensor};
+
+pub const EPSILON: f32 = 1e-5;
+/// The share of a batch's statistics in the running ones.
+pub const MOMENTUM: f32 = 0.1;
+
+/// What follows the normalisation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Epilogue {
+    pub residual: bool,
+    pub relu: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Norm {
+    pub dtype: DType,
+    pub rows: usize,
+    pub channels: usize,
+    pub epilogue: Epilogue,
+}
+
+/// Whose statistics normalise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// The batch's own, which also update the running ones.
+    Training,
+    Inference,
+}
+
+impl Tape {
+    /// `parameters` are `affine` and `running`.
+    pub fn batch_norm(
+        &mut self,
+        x: Tensor,
+        parameters: [Tensor; 2],
+        residual: Option<Tensor>,
+        relu: bool,
+        mode: Mode,
+    ) -> Result<Tensor> {
+        let (spec, dtype) = (self.spec(x).clone(), self.float_type("batch_norm", x)?);
+        let (channels, pair) = (spec.channels(), Spec::f32(&[2, spec.channels()]));
+        parameters.iter().try_for_each(|&tensor| self.expect("batch_norm", tensor, &pair))?;
+        residual.iter().try_for_each(|&tensor| self.expect("batch_norm", tensor, &spec))?;
+        let epilogue = Epilogue { residual: residual.is_some(), relu };
+        let norm = Norm { dtype, rows: spec.elements() / channels, channels, epilogue };
+        let inputs = [&[x], &parameters[..], residual.as_slice()].concat();
+        Ok(match mode {
+            Mode::Training => self.push(BatchNorm(norm), &inputs, [spec, pair])[0],
+            Mode::Inference => self.push(FrozenNorm(norm), &inputs, [spec])[0],
+        })
+    }
+}
+
+/// `(x, affine, running, residual?) → (y, statistics)`. The statistics are μ, then `1/√(σ² + ε)`.
+#[derive(Clone, Copy, Debug)]
+pub struct BatchNorm(Norm);
+
+impl Op for BatchNorm {
+    fn gradient(&self, tape: &mut Tape, call: &Backward) -> Result<Vec<Option<Tensor>>> {
+        let (dy, x, affine) = (call.incoming(tape, 0), call.inputs[0], call.inputs[1]);
+        let mut inputs = vec![dy, x, affine, call.outputs[1]];
+        inputs.extend(self.0.epilogue.relu.then_some(call.outputs[0]));
+        let (x_spec, affine_spec, op) = (tape.spec(x).clone(), tape.spec(affine).clone(), BatchNormGrad(self.0));
+        let [dx, daffine, dresidual] = if op.masks_residual() {
+            tape.push(op, &inputs, [x_spec.clone(), affine_spec, x_spec])
+        } else {
+            let [dx, daffine] = tape.push(op, &inputs, [x_spec, affine_spec]);
+            [dx, daffine, dy]
+        };
+        let mut gradients = vec![Some(dx), Some(daffine), None];
+        gradients.extend(self.0.epilogue.residual.then_some(Some(dresidual)));
+        Ok(gradients)
+    }
+
+    fn updates(&self, input: usize) -> bool {
+        input == 2
+    }
+}
+
+/// `(dy, x, affine, statistics, y if ReLU) → (dx, daffine, dresidual?)`
+#[derive(Clone, Copy, Debug)]
+pub struct BatchNormGrad(Norm);
+
+impl BatchNormGrad {
+    /// Without ReLU the residual's gradient is `dy` itself, and is not written again.
+    fn masks_residual(&self) -> bool {
+        self.0.epilogue.residual && self.0.epilogue.relu
+    }
+}
+
+impl Op for BatchNormGrad {}
+
+/// `(x, affine, running, residual?) → y`. After a convolution the compiler folds it into the filter.
+#[derive(Clone, Copy, Debug)]
+pub struct FrozenNorm(pub Norm);
+
+impl Op for FrozenNorm {}

@@ -1,0 +1,89 @@
+use super::{BatchNorm, BatchNormGrad, EPSILON, FrozenNorm, MOMENTUM, Norm};
+use crate::engine::tape::{Domain, Reference, Values, formula, table};
+
+impl Norm {
+    /// Each channel's mean of `term(index, channel)`.
+    fn channel_means(&self, term: impl Fn(usize, usize) -> f64) -> Vec<f64> {
+        let mut means = vec![0.0; self.channels];
+        for row in 0..self.rows {
+            for (c, mean) in means.iter_mut().enumerate() {
+                *mean += term(row * self.channels + c, c) / self.rows as f64;
+            }
+        }
+        means
+    }
+
+    fn output(self, inputs: &[Values], statistics: Values) -> Values {
+        let (x, affine, residual, channels) =
+            (inputs[0].clone(), inputs[1].clone(), inputs.get(3).cloned(), self.channels);
+        formula(move |i| {
+            let c = i % channels;
+            let y = affine(c) * (x(i) - statistics(c)) * statistics(channels + c) + affine(channels + c);
+            let y = y + residual.as_ref().map_or(0.0, |residual| residual(i));
+            if self.epilogue.relu && y < 0.0 { 0.0 } else { y }
+        })
+    }
+}
+
+fn inverse_deviation(variance: f64) -> f64 {
+    (variance + f64::from(EPSILON)).powf(-0.5)
+}
+
+fn domain(input: usize) -> Domain {
+    if input == 2 { Domain::Positive } else { Domain::Signed(1.0) }
+}
+
+impl Reference for BatchNorm {
+    fn reference(&self, inputs: &[Values]) -> Vec<Values> {
+        let (norm, x, running) = (self.0, &inputs[0], &inputs[2]);
+        let means = norm.channel_means(|i, _| x(i));
+        let variances = norm.channel_means(|i, c| (x(i) - means[c]).powi(2));
+        let statistics = table(means.iter().copied().chain(variances.iter().copied().map(inverse_deviation)).collect());
+        let unbiased = variances.iter().map(|variance| variance * norm.rows as f64 / (norm.rows.max(2) - 1) as f64);
+        let batch = means.iter().copied().chain(unbiased).enumerate();
+        let updated = batch.map(|(i, value)| running(i) + f64::from(MOMENTUM) * (value - running(i)));
+        vec![norm.output(inputs, statistics.clone()), statistics, table(updated.collect())]
+    }
+
+    fn domain(&self, input: usize) -> Domain {
+        domain(input)
+    }
+}
+
+impl Reference for FrozenNorm {
+    fn reference(&self, inputs: &[Values]) -> Vec<Values> {
+        let (running, channels) = (inputs[2].clone(), self.0.channels);
+        vec![
+            self.0.output(
+                inputs,
+                formula(move |i| if i < channels { running(i) } else { inverse_deviation(running(i)) }),
+            ),
+        ]
+    }
+
+    fn domain(&self, input: usize) -> Domain {
+        domain(input)
+    }
+}
+
+impl Reference for BatchNormGrad {
+    fn reference(&self, inputs: &[Values]) -> Vec<Values> {
+        let [dy, x, affine, statistics] = std::array::from_fn(|index| inputs[index].clone());
+        let (norm, channels, y, deviations) = (self.0, self.0.channels, inputs.get(4).cloned(), statistics.clone());
+        let masked = formula(move |i| if y.as_ref().is_some_and(|y| y(i) <= 0.0) { 0.0 } else { dy(i) });
+        let normalised = move |i: usize, c: usize| (x(i) - statistics(c)) * statistics(channels + c);
+        let along_x = norm.channel_means(|i, c| masked(i) * normalised(i, c));
+        let along_one = norm.channel_means(|i, _| masked(i));
+        let daffine = table(along_x.iter().chain(&along_one).map(|mean| mean * norm.rows as f64).collect());
+        let dresidual = self.masks_residual().then(|| masked.clone());
+        let dx = formula(move |i| {
+            let c = i % channels;
+            affine(c) * deviations(channels + c) * (masked(i) - along_one[c] - normalised(i, c) * along_x[c])
+        });
+        [dx, daffine].into_iter().chain(dresidual).collect()
+    }
+
+    fn domain(&self, input: usize) -> Domain {
+        if input == 3 { Domain::Positive } else { Domain::Signed(1.0) }
+    }
+}

@@ -1,0 +1,47 @@
+use super::{RegionPool, RegionPoolGrad};
+use crate::engine::Result;
+use crate::engine::device::cuda::Arg::{Input, Int, Output};
+use crate::engine::device::cuda::{Grid, OnCuda, Recipe, Variant};
+
+const THREADS: usize = 128;
+
+impl RegionPool {
+    fn thread_for_each_channel(&self, shared_floats: usize) -> Grid {
+        Grid {
+            blocks: [self.channels.div_ceil(THREADS), self.batch],
+            threads: THREADS,
+            shared_bytes: 4 * shared_floats,
+        }
+    }
+}
+
+impl OnCuda for RegionPool {
+    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
+        let arguments = [
+            &[0, 1, 2].map(Input)[..],
+            &[0, 1, 2, 3].map(Output),
+            &[self.positions, self.maps, self.channels].map(Int),
+        ]
+        .concat();
+        recipe.launch(
+            "region::forward",
+            Variant::scalar(self.dtype),
+            self.thread_for_each_channel(self.maps + self.positions),
+            arguments,
+        );
+        Ok(())
+    }
+}
+
+impl OnCuda for RegionPoolGrad {
+    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
+        let RegionPool { dtype, batch, positions, maps, channels } = self.0;
+        let (variant, incoming, sizes) =
+            (Variant::scalar(dtype), [3, 4, 5].map(Input), [positions, maps, channels].map(Int));
+        let arguments = [&[Input(1)][..], &incoming, &[Output(0), Int(batch)], &sizes].concat();
+        recipe.launch("region::attention_grad", variant, Grid::warps(batch * positions), arguments);
+        let arguments = [&[Input(0), Input(2)][..], &incoming, &[Output(1)], &sizes].concat();
+        recipe.launch("region::trunk_grad", variant, self.0.thread_for_each_channel(THREADS * maps), arguments);
+        Ok(())
+    }
+}

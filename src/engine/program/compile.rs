@@ -1,0 +1,205 @@
+//! From tapes to a program: fuse, drop dead ops, lower, set derived weights aside, place tensors, bind kernels.
+
+use super::arena::{self, Lifetime};
+use super::{Place, Placement, Program, Variant, fuse};
+use crate::engine::device::{Buffer, Operand, Operands, Prepared, Sequence};
+use crate::engine::error::{Result, require};
+use crate::engine::tape::{Lowering, Source, Step, Target, Value};
+use crate::engine::{Device, Spec, State, Tape, Tensor};
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+/// The kernels that compute a tape's outputs and state updates on `target`.
+pub fn lower(mut tape: Tape, target: Target) -> Lowering {
+    drop_dead_ops(&mut tape);
+    fuse(&mut tape);
+    let mut lowering = Lowering { target, values: tape.values, steps: Vec::new() };
+    tape.nodes.iter().for_each(|node| node.op.lower(node, &mut lowering));
+    lowering
+}
+
+fn drop_dead_ops(tape: &mut Tape) {
+    let mut needed: HashSet<usize> = tape.outputs.iter().map(|tensor| tensor.id).collect();
+    tape.nodes.reverse();
+    tape.nodes.retain(|node| {
+        let live = node.updated().next().is_some() || node.outputs.iter().any(|output| needed.contains(&output.id));
+        if live {
+            needed.extend(node.inputs.iter().map(|input| input.id));
+        }
+        live
+    });
+    tape.nodes.reverse();
+}
+
+fn state_of(value: &Value) -> Option<&State> {
+    match &value.source {
+        Source::State(state) => Some(state),
+        _ => None,
+    }
+}
+
+fn operand(spec: &Spec, address: usize) -> Operand {
+    Operand { address, elements: spec.elements(), dtype: spec.dtype }
+}
+
+/// Kernels that read only states which the program never writes: packed filters, folded norms, constants.
+struct Derived {
+    sequence: Sequence,
+    sources: Vec<State>,
+    /// By kernel and inputs, so that variants share their weights.
+    results: HashMap<(String, Vec<usize>), Vec<State>>,
+    scratch: Vec<Arc<Buffer>>,
+}
+
+impl Derived {
+    /// Takes over `step` if it can, and turns its outputs into states.
+    fn adopt(&mut self, device: &Device, step: &Step, values: &mut [Value], written: &[State]) -> Result<bool> {
+        let constant = |state: &&State| written.iter().all(|other| other.id() != state.id());
+        let inputs = step.inputs.iter().map(|input| state_of(&values[input.id]).filter(constant).cloned());
+        let Some(inputs) = inputs.collect::<Option<Vec<State>>>() else { return Ok(false) };
+        let specs: Vec<Spec> = step.outputs.iter().map(|output| values[output.id].spec.clone()).collect();
+        let key = (format!("{:?} {specs:?}", step.kernel), inputs.iter().map(State::id).collect());
+        if !self.results.contains_key(&key) {
+            let outputs = specs.into_iter().map(|spec| State::zeros(device, spec)).collect::<Result<Vec<_>>>()?;
+            let prepared = Prepared::new(device, &step.kernel)?;
+            let scratch = Arc::new(Buffer::zeros(device, prepared.scratch_bytes)?);
+            let bind = |states: &[State]| states.iter().map(|s| operand(s.spec(), s.buffer().address())).collect();
+            let operands = Operands { inputs: bind(&inputs), outputs: bind(&outputs), scratch: scratch.address() };
+            self.sequence.push(prepared, operands)?;
+            self.scratch.push(scratch);
+            self.sources.extend(inputs);
+            self.results.insert(key.clone(), outputs);
+        }
+        for (output, state) in step.outputs.iter().zip(&self.results[&key]) {
+            values[output.id].source = Source::State(state.clone());
+        }
+        Ok(true)
+    }
+}
+
+/// A variant whose memory has been planned but not yet reserved.
+struct Planned {
+    values: Vec<Value>,
+    outputs: Vec<Tensor>,
+    steps: Vec<(Step, Prepared)>,
+    /// One for each value, and then one for each step's scratch.
+    lifetimes: Vec<Lifetime>,
+}
+
+impl Planned {
+    fn new(device: &Device, values: Vec<Value>, steps: Vec<Step>, outputs: Vec<Tensor>) -> Result<Self> {
+        let mut lifetimes = vec![Lifetime { bytes: 0, first: usize::MAX, last: 0 }; values.len()];
+        let mut touch = |id: usize, step: usize| {
+            if state_of(&values[id]).is_none() {
+                let Lifetime { first, last, .. } = lifetimes[id];
+                lifetimes[id] =
+                    Lifetime { bytes: values[id].spec.bytes(), first: first.min(step), last: last.max(step) };
+            }
+        };
+        for (index, step) in steps.iter().enumerate() {
+            step.inputs.iter().chain(&step.outputs).for_each(|tensor| touch(tensor.id, index));
+        }
+        // Inputs outlast a replay, so that it can be repeated.
+        for (id, _) in values.iter().enumerate().filter(|(_, value)| matches!(value.source, Source::Input)) {
+            touch(id, 0);
+            touch(id, steps.len());
+        }
+        outputs.iter().for_each(|output| touch(output.id, steps.len()));
+
+        let mut prepared_steps = Vec::new();
+        for (index, step) in steps.into_iter().enumerate() {
+            let prepared = Prepared::new(device, &step.kernel)?;
+            lifetimes.push(Lifetime { bytes: prepared.scratch_bytes, first: index, last: index });
+            prepared_steps.push((step, prepared));
+        }
+        Ok(Self { values, outputs, steps: prepared_steps, lifetimes })
+    }
+
+    /// `places` has an entry for each lifetime.
+    fn bind(self, device: &Device, mut places: Vec<Place>) -> Result<Variant> {
+        for (place, value) in places.iter_mut().zip(&self.values) {
+            if let Some(state) = state_of(value) {
+                *place = Place::State(state.clone());
+            }
+        }
+        let mut sequence = Sequence::new(device);
+        for ((step, prepared), scratch) in self.steps.into_iter().zip(&places[self.values.len()..]) {
+            let bind = |tensors: &[Tensor]| {
+                tensors
+                    .iter()
+                    .map(|tensor| operand(&self.values[tensor.id].spec, places[tensor.id].address()))
+                    .collect()
+            };
+            let (inputs, outputs) = (bind(&step.inputs), bind(&step.outputs));
+            sequence.push(prepared, Operands { inputs, outputs, scratch: scratch.address() })?;
+        }
+        Ok(Variant { sequence, values: self.values, outputs: self.outputs, places })
+    }
+}
+
+/// A buffer of its own, filled with NaN.
+fn isolated_place(device: &Device, bytes: usize) -> Result<Place> {
+    let buffer = Buffer::zeros(device, bytes.max(1))?;
+    buffer.write(0, &vec![0xff; buffer.bytes()])?;
+    Ok(Place::Buffer(Arc::new(buffer), 0))
+}
+
+pub(super) fn compile(device: &Device, tapes: Vec<Tape>, placement: Placement) -> Result<Program> {
+    require!(!tapes.is_empty(), "compile", "there is no tape");
+    let mut written: Vec<State> = Vec::new();
+    let mut lowered = Vec::new();
+    for tape in tapes {
+        let outputs = tape.outputs.clone();
+        let Lowering { values, steps, .. } = lower(tape, Target::of(device));
+        let local = values.iter().filter_map(state_of).all(|state| state.buffer().device().is(device));
+        require!(local, "compile", "a state belongs to another device");
+        for step in &steps {
+            for updated in &step.updated {
+                let alone = step.inputs.iter().filter(|input| input.id == updated.id).count() == 1;
+                let state = state_of(&values[updated.id]).filter(|_| alone);
+                require!(state.is_some(), "compile", "{:?} must update a state that it is given once", step.kernel);
+                written.extend(state.cloned());
+            }
+        }
+        lowered.push((values, steps, outputs));
+    }
+
+    let mut derived =
+        Derived { sequence: Sequence::new(device), sources: Vec::new(), results: HashMap::new(), scratch: Vec::new() };
+    let mut planned = Vec::new();
+    for (mut values, steps, outputs) in lowered {
+        let mut replayed = Vec::new();
+        for step in steps {
+            if !derived.adopt(device, &step, &mut values, &written)? {
+                replayed.push(step);
+            }
+        }
+        planned.push(Planned::new(device, values, replayed, outputs)?);
+    }
+
+    let mut buffers = derived.scratch;
+    let places: Vec<Vec<Place>> = match placement {
+        Placement::Arena => {
+            let layouts: Vec<_> = planned.iter().map(|variant| arena::place(&variant.lifetimes)).collect();
+            let arena = Arc::new(Buffer::zeros(device, layouts.iter().map(|layout| layout.1).max().unwrap_or(0))?);
+            buffers.push(arena.clone());
+            let in_arena = |offset| Place::Buffer(arena.clone(), offset);
+            layouts.into_iter().map(|(offsets, _)| offsets.into_iter().map(in_arena).collect()).collect()
+        }
+        Placement::Isolated => {
+            let isolate =
+                |variant: &Planned| variant.lifetimes.iter().map(|l| isolated_place(device, l.bytes)).collect();
+            planned.iter().map(isolate).collect::<Result<_>>()?
+        }
+    };
+    let variants = planned.into_iter().zip(places).map(|(variant, places)| variant.bind(device, places));
+    Ok(Program {
+        variants: variants.collect::<Result<_>>()?,
+        selected: 0,
+        derive: derived.sequence,
+        derived_from: derived.sources,
+        derived_version: None,
+        written,
+        buffers,
+    })
+}

@@ -1,0 +1,48 @@
+//! Merges ops into the convolution that feeds them.
+
+use crate::engine::Tape;
+use crate::engine::ops::conv::{Conv, ConvInputGrad};
+use crate::engine::ops::elementwise::Combine;
+use crate::engine::ops::norm::FrozenNorm;
+use crate::engine::tape::Node;
+use std::sync::Arc;
+
+/// A merged node takes the later one's place, where all of its inputs exist.
+pub fn fuse(tape: &mut Tape) {
+    let mut readers = vec![0; tape.values.len()];
+    for tensor in tape.nodes.iter().flat_map(|node| &node.inputs).chain(&tape.outputs) {
+        readers[tensor.id] += 1;
+    }
+    let mut producers = vec![None; tape.values.len()];
+    let mut last_update = vec![None; tape.values.len()];
+    let mut nodes: Vec<Option<Node>> = Vec::new();
+    for mut node in std::mem::take(&mut tape.nodes) {
+        for (input, tensor) in node.inputs.clone().into_iter().enumerate().rev() {
+            let Some(position) = producers[tensor.id].filter(|_| readers[tensor.id] == 1) else { continue };
+            let producer: &Option<Node> = &nodes[position];
+            // The producer must not move past a write to a state that it reads.
+            let movable = |producer: &&Node| producer.inputs.iter().all(|read| last_update[read.id] < Some(position));
+            if let Some(merged) = producer.as_ref().filter(movable).and_then(|producer| merge(producer, &node, input)) {
+                (nodes[position], node) = (None, merged);
+                break;
+            }
+        }
+        node.outputs.iter().for_each(|output| producers[output.id] = Some(nodes.len()));
+        node.updated().for_each(|state| last_update[state.id] = Some(nodes.len()));
+        nodes.push(Some(node));
+    }
+    tape.nodes = nodes.into_iter().flatten().collect();
+}
+
+/// One node that does the work of `producer` and of `reader`, whose `input` it makes.
+fn merge(producer: &Node, reader: &Node, input: usize) -> Option<Node> {
+    let others = reader.inputs.iter().enumerate().filter(|&(index, _)| index != input).map(|(_, &tensor)| tensor);
+    let (inputs, outputs) = (producer.inputs.iter().copied().chain(others).collect(), reader.outputs.clone());
+    if let (Some(conv), Some(norm), 0) = (producer.op_as::<Conv>(), reader.op_as::<FrozenNorm>(), input) {
+        let op = Conv { norm: Some(norm.0.epilogue), ..*conv };
+        return conv.norm.is_none().then(|| Node { op: Arc::new(op), inputs, outputs });
+    }
+    let (gradient, sum) = (producer.op_as::<ConvInputGrad>()?, reader.op_as::<Combine>()?);
+    let op = ConvInputGrad { addend: true, ..*gradient };
+    (!gradient.addend && sum.weights == [1.0, 1.0]).then(|| Node { op: Arc::new(op), inputs, outputs })
+}

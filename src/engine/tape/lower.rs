@@ -1,0 +1,61 @@
+//! From ops to the kernels that a device runs.
+
+use super::{Node, Source, Tensor, Value};
+use crate::engine::Spec;
+use crate::engine::device::cpu::Isa;
+use crate::engine::device::{Backend, Device, Kernel};
+use std::sync::Arc;
+
+/// What lowering needs to know of a device.
+#[derive(Clone, Copy, Debug)]
+pub enum Target {
+    Cpu(Isa),
+    Cuda,
+}
+
+impl Target {
+    pub fn of(device: &Device) -> Self {
+        match device.backend() {
+            Backend::Cpu(cpu) => Self::Cpu(cpu.isa()),
+            Backend::Cuda(_) => Self::Cuda,
+        }
+    }
+}
+
+/// One call of a kernel.
+pub struct Step {
+    pub kernel: Arc<dyn Kernel>,
+    pub inputs: Vec<Tensor>,
+    pub outputs: Vec<Tensor>,
+    /// The states among the inputs that it overwrites.
+    pub updated: Vec<Tensor>,
+}
+
+pub struct Lowering {
+    pub target: Target,
+    pub values: Vec<Value>,
+    pub steps: Vec<Step>,
+}
+
+impl Lowering {
+    pub fn temporary(&mut self, spec: Spec) -> Tensor {
+        self.values.push(Value { spec, source: Source::Computed });
+        Tensor::at(self.values.len() - 1)
+    }
+
+    pub fn push(&mut self, kernel: impl Kernel, inputs: Vec<Tensor>, outputs: Vec<Tensor>) {
+        self.steps.push(Step { kernel: Arc::new(kernel), inputs, outputs, updated: Vec::new() });
+    }
+}
+
+pub trait Lower {
+    fn lower(&self, node: &Node, lowering: &mut Lowering);
+}
+
+/// Most ops are their own kernel.
+impl<K: Kernel + Clone> Lower for K {
+    fn lower(&self, node: &Node, lowering: &mut Lowering) {
+        let (inputs, outputs, updated) = (node.inputs.clone(), node.outputs.clone(), node.updated().collect());
+        lowering.steps.push(Step { kernel: Arc::new(self.clone()), inputs, outputs, updated });
+    }
+}

@@ -1,0 +1,49 @@
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A file or folder cannot be read, understood or written.
+    #[error("{}: {cause}", .path.display())]
+    File { path: PathBuf, cause: String },
+    /// Every image of a data set that could not be read.
+    #[error("{} cannot be read; mend or remove:{}", images(.0.len()), lines(.0))]
+    Unreadable(Vec<Error>),
+    /// A setting is out of range, or conflicts with another.
+    #[error("{0}")]
+    Setting(String),
+    /// A loss, a weight or a logit is NaN or infinite.
+    #[error("{0}")]
+    NotFinite(String),
+    #[error("{0}")]
+    Download(String),
+    #[error(transparent)]
+    Engine(#[from] crate::engine::Error),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    pub fn file(path: &Path, cause: impl Display) -> Self {
+        Self::File { path: path.to_owned(), cause: cause.to_string() }
+    }
+}
+
+fn images(count: usize) -> String {
+    if count == 1 { "1 image".into() } else { format!("{count} images") }
+}
+
+fn lines(errors: &[Error]) -> String {
+    errors.iter().map(|error| format!("\n  {error}")).collect()
+}
+
+/// Names the file that a failure concerns.
+pub(crate) trait AtPath<T> {
+    fn at(self, path: &Path) -> Result<T>;
+}
+
+impl<T, E: Display> AtPath<T> for std::result::Result<T, E> {
+    fn at(self, path: &Path) -> Result<T> {
+        self.map_err(|cause| Error::file(path, cause))
+    }
+}

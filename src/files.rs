@@ -1,0 +1,55 @@
+//! Reading users' text, and writing files so that a crash or a full disk never leaves half of one.
+
+use crate::error::{AtPath, Error, Result};
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
+
+/// Begins the name of a file that is still being written.
+pub(crate) const PARTIAL_PREFIX: &str = ".partial-";
+const MAX_TEXT_BYTES: u64 = 1 << 20;
+
+/// Writes to a temporary name, syncs, and renames. On failure the old file is untouched.
+pub fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let attempt = || {
+        // `File::create_new` gives the usual permissions; a plain temporary file would be private.
+        let mut partial =
+            tempfile::Builder::new().prefix(PARTIAL_PREFIX).make_in(folder, |path| File::create_new(path))?;
+        let mut writer = BufWriter::new(partial.as_file_mut());
+        write(&mut writer)?;
+        writer.into_inner()?.sync_all()?;
+        partial.persist(path)?;
+        File::open(folder)?.sync_all()
+    };
+    attempt().map_err(|cause: io::Error| Error::file(path, format!("cannot write: {cause}")))
+}
+
+pub fn write_text(path: &Path, text: &str) -> Result<()> {
+    write_atomically(path, |file| file.write_all(text.as_bytes()))
+}
+
+/// A file of at most 1 MiB, in UTF-8 or as its byte-order mark says.
+pub fn read_text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path).and_then(|file| file.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes)).at(path)?;
+    if bytes.len() as u64 > MAX_TEXT_BYTES {
+        return Err(Error::file(path, "is over the limit of 1 MiB for a text file"));
+    }
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if malformed { Err(Error::file(path, "is not UTF-8 text; save it as UTF-8")) } else { Ok(text.into_owned()) }
+}
+
+/// Puts an apostrophe before text that a spreadsheet would run as a formula.
+pub fn csv_text(text: &str) -> Cow<'_, str> {
+    if text.starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{text}").into() } else { text.into() }
+}
+
+/// Where downloads and device verdicts are kept.
+pub fn cache_folder() -> PathBuf {
+    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let user_cache =
+        || variable("XDG_CACHE_HOME").unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".cache"));
+    variable("C2NET_CACHE").unwrap_or_else(|| user_cache().join("c2net"))
+}

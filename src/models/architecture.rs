@@ -1,0 +1,92 @@
+use serde::{Deserialize, Serialize};
+use std::collections::HashSet;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Backbone {
+    Resnet18,
+    Resnet34,
+    Resnet50,
+    Resnet101,
+}
+
+impl std::fmt::Display for Backbone {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum HeadKind {
+    C2net,
+    /// The paper's baseline: mean pooling and one layer
+    Linear,
+}
+
+/// What a model file must say about itself to be rebuilt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Architecture {
+    /// The names of the class folders, in the order of the logits.
+    pub classes: Vec<String>,
+    /// A display name for each class, if they were given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub class_names: Option<Vec<String>>,
+    pub backbone: Backbone,
+    /// The side of the square input.
+    pub size: usize,
+    /// M, the attention maps.
+    pub heads: usize,
+    /// The feature channels that each map gates.
+    pub width: usize,
+    /// n, for each class.
+    pub proxies: usize,
+    pub head: HeadKind,
+}
+
+impl Default for Architecture {
+    fn default() -> Self {
+        Self {
+            classes: Vec::new(),
+            class_names: None,
+            backbone: Backbone::Resnet50,
+            size: 224,
+            heads: 16,
+            width: 16,
+            proxies: 2,
+            head: HeadKind::C2net,
+        }
+    }
+}
+
+impl Architecture {
+    /// The default head on `backbone`, with classes named `0`, `1` and so on.
+    pub fn numbered(classes: usize, backbone: Backbone, size: usize) -> Self {
+        Self { classes: (0..classes).map(|class| class.to_string()).collect(), backbone, size, ..Self::default() }
+    }
+
+    /// What users see: the display names, or else the folders' names.
+    pub fn labels(&self) -> &[String] {
+        self.class_names.as_ref().unwrap_or(&self.classes)
+    }
+
+    pub fn validate(&self) -> Result<(), String> {
+        let limits = [
+            ("the number of classes", self.classes.len(), 1..=2048),
+            ("size", self.size, 32..=1024),
+            ("heads", self.heads, 1..=64),
+            ("width", self.width, 1..=64),
+            ("proxies", self.proxies, 1..=8),
+        ];
+        if let Some((name, value, range)) = limits.iter().find(|(_, value, range)| !range.contains(value)) {
+            return Err(format!("{name} is {value}, and must be from {} to {}", range.start(), range.end()));
+        }
+        let distinct = self.classes.iter().collect::<HashSet<_>>().len() == self.classes.len();
+        if distinct && self.labels().len() == self.classes.len() {
+            Ok(())
+        } else {
+            Err("each class needs one name of its own".into())
+        }
+    }
+}

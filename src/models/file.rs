@@ -1,0 +1,83 @@
+//! Saving a model, loading one, and starting a new one from the weights of another.
+
+use super::{Architecture, BACKBONE_PREFIX, Model, TensorFile};
+use crate::Result;
+use crate::engine::Device;
+use crate::engine::nn::Piece;
+use std::path::Path;
+
+const KIND: &str = "classifier";
+/// Their first axis runs over the classes.
+const BY_CLASS: [&str; 4] = ["fc.weight", "fc.bias", "effect.weight", "proxies"];
+
+impl Architecture {
+    pub fn of(file: &TensorFile) -> Result<Self> {
+        let architecture: Self = file.about(KIND)?;
+        architecture.validate().map_err(|cause| file.error(cause))?;
+        Ok(architecture)
+    }
+}
+
+impl Model {
+    pub fn load(path: &Path, device: &Device) -> Result<Self> {
+        let file = TensorFile::open(path)?;
+        let model = Self::blank(Architecture::of(&file)?, device)?;
+        file.load_all(&model.parameters.iter().collect::<Vec<_>>())?;
+        Ok(model)
+    }
+
+    pub fn save(&self, path: &Path) -> Result<()> {
+        TensorFile::save(path, KIND, &self.architecture, &self.parameters.iter().collect::<Vec<_>>())
+    }
+
+    /// Takes the backbone from a timm or torchvision file.
+    pub fn load_backbone(&self, path: &Path) -> Result<()> {
+        self.take_backbone(&TensorFile::open(path)?, "")
+    }
+
+    /// `prefix` begins the names of the backbone's tensors in `file`.
+    fn take_backbone(&self, file: &TensorFile, prefix: &str) -> Result<()> {
+        let name_in_file = |piece: &Piece| piece.name.replacen(BACKBONE_PREFIX, prefix, 1);
+        let backbone = || self.parameters.iter().filter(|parameter| parameter.name().starts_with(BACKBONE_PREFIX));
+        // A deeper ResNet holds every tensor of a shallower one, and would otherwise load without complaint.
+        let expected: Vec<String> = backbone().flat_map(|parameter| &parameter.pieces).map(name_in_file).collect();
+        if let Some(name) =
+            file.names().iter().find(|name| name.starts_with(&format!("{prefix}layer")) && !expected.contains(name))
+        {
+            return Err(file.error(format!("is not a {}: it holds {name}", self.architecture.backbone)));
+        }
+        for parameter in backbone() {
+            parameter.state.write(&parameter.from_pieces(|piece| file.tensor(&name_in_file(piece), &piece.shape))?)?;
+        }
+        Ok(())
+    }
+
+    /// Takes another model's backbone, and its head too if that has the same form. Classes are matched by name;
+    /// those that the other lacks keep their present weights. Returns whether the head was taken.
+    pub fn start_from(&self, path: &Path) -> Result<bool> {
+        let file = TensorFile::open(path)?;
+        let (theirs, ours) = (Architecture::of(&file)?, &self.architecture);
+        self.take_backbone(&file, BACKBONE_PREFIX)?;
+        let form = |model: &Architecture| (model.head, model.heads, model.width, model.proxies);
+        if form(&theirs) != form(ours) {
+            return Ok(false);
+        }
+        for parameter in self.parameters.iter().filter(|parameter| !parameter.name().starts_with(BACKBONE_PREFIX)) {
+            let values = parameter.from_pieces(|piece| {
+                if !BY_CLASS.contains(&piece.name.as_str()) {
+                    return file.tensor(&piece.name, &piece.shape);
+                }
+                let their_rows = file.tensor(&piece.name, &[&[theirs.classes.len()], &piece.shape[1..]].concat())?;
+                let (mut rows, length) = (parameter.state.to_vec()?, piece.elements() / ours.classes.len());
+                for (class, row) in ours.classes.iter().zip(rows.chunks_exact_mut(length)) {
+                    if let Some(index) = theirs.classes.iter().position(|other| other == class) {
+                        row.copy_from_slice(&their_rows[index * length..][..length]);
+                    }
+                }
+                Ok(rows)
+            });
+            parameter.state.write(&values?)?;
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,174 @@
+//! The classifier: a ResNet under the C2Net head or a linear one, and the files that hold it.
+
+mod architecture;
+mod c2net;
+mod file;
+pub mod pretrained;
+mod resnet;
+mod tensor_file;
+
+pub use architecture::{Architecture, Backbone, HeadKind};
+pub use tensor_file::{FORMAT, TensorFile};
+
+use crate::Result;
+use crate::engine::nn::{Init, Linear, Mode, Parameters, Piece};
+use crate::engine::ops::input::Normalisation;
+use crate::engine::random::Stream;
+use crate::engine::{self, DType, Device, Tape, Tensor};
+use c2net::C2NetHead;
+use resnet::ResNet;
+
+/// ImageNet's, which the pretrained backbones expect.
+pub const NORMALISATION: Normalisation =
+    Normalisation { mean: [0.485, 0.456, 0.406], deviation: [0.229, 0.224, 0.225] };
+/// Begins the name of every backbone tensor.
+pub const BACKBONE_PREFIX: &str = "backbone.";
+
+/// A classifier and its weights, on a device.
+pub struct Model {
+    architecture: Architecture,
+    parameters: Parameters,
+    backbone: ResNet,
+    head: Head,
+}
+
+enum Head {
+    C2Net(Box<C2NetHead>),
+    Linear(Linear),
+}
+
+/// Which of the model's two classifiers answers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Branch {
+    /// The model's answer
+    Main,
+    /// The counterfactual branch's own answer under the real attention maps, Y_A
+    Attention,
+}
+
+/// A training pass over a batch.
+pub struct Losses {
+    /// The terms of eq. 26, by name.
+    pub terms: Vec<(&'static str, Tensor)>,
+    pub logits: Tensor,
+}
+
+impl Losses {
+    pub fn total(&self, tape: &mut Tape) -> engine::Result<Tensor> {
+        self.terms[1..].iter().try_fold(self.terms[0].1, |total, &(_, term)| tape.add(total, term))
+    }
+}
+
+impl Model {
+    /// A model with freshly drawn weights.
+    pub fn random(architecture: Architecture, device: &Device, seed: u64) -> Result<Self> {
+        let model = Self::blank(architecture, device)?;
+        model.parameters.initialise(seed)?;
+        Ok(model)
+    }
+
+    /// A model for checks and benchmarks, in which no weight or scale is zero, so that every layer matters.
+    /// `tests/reference/make_fixtures.py` has the same formula.
+    pub fn patterned(architecture: Architecture, device: &Device, seed: u64) -> Result<Self> {
+        let model = Self::blank(architecture, device)?;
+        let pattern = |piece: &Piece| {
+            let (centre, spread) = match (piece.name.rsplit('.').next(), piece.shape.len()) {
+                (Some("running_var"), _) => (1.0, 0.3),
+                // The last scale of a block is small, as after training, or a deep network would amplify rounding.
+                (Some("weight"), 1) if piece.init == Init::Constant(0.0) => (0.25, 0.1),
+                (Some("weight"), 1) => (0.8, 0.2),
+                (_, 1) => (0.0, 0.1),
+                _ => (0.0, (6.0 * piece.shape[0] as f64 / piece.elements() as f64).sqrt()),
+            };
+            let stream = Stream::new(seed).named(&piece.name);
+            Ok((0..piece.elements())
+                .map(|index| (centre + spread * f64::from(stream.symmetric(index))) as f32)
+                .collect())
+        };
+        for parameter in model.parameters.iter() {
+            parameter.state.write(&parameter.from_pieces::<crate::Error>(pattern)?)?;
+        }
+        Ok(model)
+    }
+
+    /// A model whose weights are all zero.
+    pub(crate) fn blank(architecture: Architecture, device: &Device) -> Result<Self> {
+        architecture.validate().map_err(crate::Error::Setting)?;
+        let mut parameters = Parameters::new(device);
+        let backbone = ResNet::new(&mut parameters, architecture.backbone)?;
+        let (channels, classes) = (backbone.channels(), architecture.classes.len());
+        let head = match architecture.head {
+            HeadKind::C2net => Head::C2Net(Box::new(C2NetHead::new(&mut parameters, channels, &architecture)?)),
+            HeadKind::Linear => Head::Linear(Linear::new(&mut parameters, "fc", [channels, classes], true)?),
+        };
+        Ok(Self { architecture, parameters, backbone, head })
+    }
+
+    pub fn architecture(&self) -> &Architecture {
+        &self.architecture
+    }
+
+    pub fn parameters(&self) -> &Parameters {
+        &self.parameters
+    }
+
+    pub fn device(&self) -> &Device {
+        self.parameters.device()
+    }
+
+    /// Records inference on normalised `views`, `[N, S, S, 3]`, whose type is the backbone's precision.
+    pub fn logits(&self, tape: &mut Tape, views: Tensor, branch: Branch) -> Result<Tensor> {
+        let trunk = self.backbone.apply(tape, views, Mode::Inference)?;
+        Ok(match (&self.head, branch) {
+            (Head::C2Net(head), Branch::Main) => head.logits(tape, trunk)?,
+            (Head::C2Net(head), Branch::Attention) => head.attention_logits(tape, trunk)?,
+            (Head::Linear(fc), Branch::Main) => tape.mean_pool(trunk).and_then(|pooled| fc.apply(tape, pooled))?,
+            (Head::Linear(_), Branch::Attention) => {
+                return Err(crate::Error::Setting("a linear head has no attention branch".into()));
+            }
+        })
+    }
+
+    /// The shape of the counterfactual's noise for so many views.
+    pub fn noise_shape(&self, views: usize) -> [usize; 4] {
+        let side = self.architecture.size.div_ceil(resnet::STRIDE);
+        [views, side, side, self.architecture.heads]
+    }
+
+    /// Records a training pass. The first half of `views` shows each image once, and the second half once more.
+    /// `labels` is `u32[views]`, and `noise` is uniform on (0, 1).
+    pub fn losses(
+        &self,
+        tape: &mut Tape,
+        views: Tensor,
+        labels: Tensor,
+        noise: Tensor,
+        smoothing: f32,
+    ) -> Result<Losses> {
+        let trunk = self.backbone.apply(tape, views, Mode::Training)?;
+        Ok(match &self.head {
+            Head::C2Net(head) => head.losses(tape, trunk, labels, noise, smoothing)?,
+            Head::Linear(fc) => {
+                let logits = tape.mean_pool(trunk).and_then(|pooled| fc.apply(tape, pooled))?;
+                Losses { terms: vec![("cls", tape.cross_entropy(logits, labels, smoothing)?)], logits }
+            }
+        })
+    }
+}
+
+/// The type in which the backbone computes. Weights, statistics, the head and the losses stay in f32.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Precision {
+    /// bf16 where the hardware has it, and f32 elsewhere
+    Auto,
+    /// True f32, never TF32
+    F32,
+    Bf16,
+}
+
+impl Precision {
+    pub fn on(self, device: &Device) -> DType {
+        if self == Self::Bf16 || (self == Self::Auto && device.has_fast_bf16()) { DType::Bf16 } else { DType::F32 }
+    }
+}

@@ -1,0 +1,118 @@
+//! ResNet (He et al. 2016) without its classifier, with torchvision's strides and tensor names.
+
+use super::{BACKBONE_PREFIX, Backbone};
+use crate::engine::nn::{BatchNorm, Conv, Mode, Parameters};
+use crate::engine::{Result, Tape, Tensor};
+
+/// How much smaller the trunk is than the image.
+pub const STRIDE: usize = 32;
+
+pub struct ResNet {
+    stem: Unit,
+    blocks: Vec<Block>,
+    channels: usize,
+}
+
+/// A convolution and its batch norm.
+struct Unit(Conv, BatchNorm);
+
+struct Block {
+    inner: Vec<Unit>,
+    last: Unit,
+    shortcut: Option<Unit>,
+}
+
+/// `(output channels, kernel, stride)`
+type UnitShape = (usize, usize, usize);
+
+impl Unit {
+    fn new(
+        parameters: &mut Parameters,
+        [conv, norm]: [String; 2],
+        inputs: usize,
+        shape: UnitShape,
+        scale: f32,
+    ) -> Result<Self> {
+        let (outputs, kernel, stride) = shape;
+        Ok(Self(
+            Conv::new(parameters, &format!("{BACKBONE_PREFIX}{conv}"), [inputs, outputs], kernel, stride)?,
+            BatchNorm::new(parameters, &format!("{BACKBONE_PREFIX}{norm}"), outputs, scale)?,
+        ))
+    }
+
+    fn apply(&self, tape: &mut Tape, x: Tensor, residual: Option<Tensor>, relu: bool, mode: Mode) -> Result<Tensor> {
+        let convolved = self.0.apply(tape, x)?;
+        self.1.apply(tape, convolved, residual, relu, mode)
+    }
+}
+
+impl Block {
+    fn new(
+        parameters: &mut Parameters,
+        name: &str,
+        inputs: usize,
+        inner_shapes: &[UnitShape],
+        last_shape: UnitShape,
+    ) -> Result<Self> {
+        let names = |number: usize| ["conv", "bn"].map(|kind| format!("{name}.{kind}{number}"));
+        let (mut inner, mut channels) = (Vec::new(), inputs);
+        for &shape in inner_shapes {
+            inner.push(Unit::new(parameters, names(inner.len() + 1), channels, shape, 1.0)?);
+            channels = shape.0;
+        }
+        // A scale of zero makes an untrained block the identity.
+        let last = Unit::new(parameters, names(inner.len() + 1), channels, last_shape, 0.0)?;
+        let (outputs, stride) = (last_shape.0, inner_shapes.iter().map(|shape| shape.2).product());
+        let shortcut = || {
+            Unit::new(
+                parameters,
+                [0, 1].map(|part| format!("{name}.downsample.{part}")),
+                inputs,
+                (outputs, 1, stride),
+                1.0,
+            )
+        };
+        Ok(Self { inner, last, shortcut: (stride > 1 || inputs != outputs).then(shortcut).transpose()? })
+    }
+
+    fn apply(&self, tape: &mut Tape, x: Tensor, mode: Mode) -> Result<Tensor> {
+        let inner = self.inner.iter().try_fold(x, |x, unit| unit.apply(tape, x, None, true, mode))?;
+        let residual = self.shortcut.as_ref().map_or(Ok(x), |unit| unit.apply(tape, x, None, false, mode))?;
+        self.last.apply(tape, inner, Some(residual), true, mode)
+    }
+}
+
+impl ResNet {
+    pub fn new(parameters: &mut Parameters, backbone: Backbone) -> Result<Self> {
+        let (depths, bottleneck) = match backbone {
+            Backbone::Resnet18 => ([2, 2, 2, 2], false),
+            Backbone::Resnet34 => ([3, 4, 6, 3], false),
+            Backbone::Resnet50 => ([3, 4, 6, 3], true),
+            Backbone::Resnet101 => ([3, 4, 23, 3], true),
+        };
+        let stem = Unit::new(parameters, ["conv1".into(), "bn1".into()], 3, (64, 7, 2), 1.0)?;
+        let (mut blocks, mut channels) = (Vec::new(), 64);
+        for (stage, depth) in depths.into_iter().enumerate() {
+            for index in 0..depth {
+                let (width, stride) = (64 << stage, if stage > 0 && index == 0 { 2 } else { 1 });
+                let (inner, last) = match bottleneck {
+                    true => (vec![(width, 1, 1), (width, 3, stride)], (4 * width, 1, 1)),
+                    false => (vec![(width, 3, stride)], (width, 3, 1)),
+                };
+                blocks.push(Block::new(parameters, &format!("layer{}.{index}", stage + 1), channels, &inner, last)?);
+                channels = last.0;
+            }
+        }
+        Ok(Self { stem, blocks, channels })
+    }
+
+    pub fn channels(&self) -> usize {
+        self.channels
+    }
+
+    pub fn apply(&self, tape: &mut Tape, images: Tensor, mode: Mode) -> Result<Tensor> {
+        let stem = self.stem.apply(tape, images, None, true, mode)?;
+        let pooled = tape.max_pool(stem)?;
+        self.blocks.iter().try_fold(pooled, |x, block| block.apply(tape, x, mode))
+    }
+}

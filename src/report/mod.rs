@@ -1,0 +1,10 @@
+//! Scores, the history of a run, and the HTML page that shows them.
+
+mod chart;
+mod history;
+mod page;
+mod scores;
+
+pub use history::History;
+pub use page::Report;
+pub use scores::{ClassScore, Scores, percent};

@@ -1,0 +1,70 @@
+use crate::data::Sample;
+use crate::models::Architecture;
+use serde::Serialize;
+
+/// Accuracies run from 0 to 1, and are `None` where nothing was there to count.
+#[derive(Clone, Debug, Serialize)]
+pub struct Scores {
+    pub images: usize,
+    pub overall_accuracy: Option<f64>,
+    /// The mean recall of the classes that have images.
+    pub average_accuracy: Option<f64>,
+    pub classes: Vec<ClassScore>,
+    /// `confusion[truth][prediction]`
+    pub confusion: Vec<Vec<usize>>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ClassScore {
+    pub label: String,
+    /// The folder's name, where the label is a display name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub folder: Option<String>,
+    pub support: usize,
+    pub recall: Option<f64>,
+    pub precision: Option<f64>,
+}
+
+fn ratio(part: f64, whole: usize) -> Option<f64> {
+    (whole > 0).then(|| part / whole as f64)
+}
+
+pub fn percent(share: Option<f64>) -> String {
+    share.map_or_else(|| "-".into(), |share| format!("{:.2}%", 100.0 * share))
+}
+
+impl Scores {
+    pub fn new(model: &Architecture, samples: &[Sample], predictions: &[usize]) -> Self {
+        let count = model.classes.len();
+        let mut confusion = vec![vec![0; count]; count];
+        samples.iter().zip(predictions).for_each(|(sample, &prediction)| confusion[sample.label][prediction] += 1);
+        let score = |class: usize| {
+            let (right, support) = (confusion[class][class] as f64, confusion[class].iter().sum());
+            ClassScore {
+                label: model.labels()[class].clone(),
+                folder: model.class_names.is_some().then(|| model.classes[class].clone()),
+                support,
+                recall: ratio(right, support),
+                precision: ratio(right, confusion.iter().map(|row| row[class]).sum()),
+            }
+        };
+        let classes: Vec<ClassScore> = (0..count).map(score).collect();
+        let recalls: Vec<f64> = classes.iter().filter_map(|class| class.recall).collect();
+        Self {
+            images: samples.len(),
+            overall_accuracy: ratio((0..count).map(|class| confusion[class][class] as f64).sum(), samples.len()),
+            average_accuracy: ratio(recalls.iter().sum(), recalls.len()),
+            classes,
+            confusion,
+        }
+    }
+
+    pub fn summary(&self) -> String {
+        format!(
+            "overall accuracy {}, average accuracy {}, {} images",
+            percent(self.overall_accuracy),
+            percent(self.average_accuracy),
+            self.images
+        )
+    }
+}

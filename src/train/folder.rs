@@ -1,0 +1,62 @@
+//! The folder of a run.
+
+use crate::error::{AtPath, Error, Result};
+use crate::files::PARTIAL_PREFIX;
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+
+pub const CONFIG: &str = "config.toml";
+pub const CHECKPOINT: &str = "checkpoint.safetensors";
+pub const METRICS: &str = "metrics.csv";
+pub const MODEL: &str = "model.safetensors";
+pub const REPORT: &str = "report.html";
+pub const SPLIT: &str = "split.csv";
+
+/// Held by one process at a time.
+pub struct RunFolder {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl RunFolder {
+    /// Refuses a folder that holds a run, unless that is to be resumed.
+    pub fn check(path: &Path, resume: bool) -> Result<()> {
+        if path.exists() && !path.is_dir() {
+            return Err(Error::file(path, "is not a folder"));
+        }
+        let taken =
+            [CONFIG, CHECKPOINT, MODEL, METRICS, REPORT, SPLIT].into_iter().find(|name| path.join(name).exists());
+        match taken {
+            // The config is written first, so any run has one.
+            Some(CONFIG) if resume => Ok(()),
+            Some(CONFIG) => {
+                Err(Error::file(path, "already holds a run; go on with it by --resume, or choose another --out"))
+            }
+            Some(name) => {
+                Err(Error::file(path, format!("already holds a {name} but no run to resume; choose another --out")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Makes or locks the folder, and clears away what a killed process was writing.
+    pub fn claim(path: &Path, resume: bool) -> Result<Self> {
+        fs::create_dir_all(path).at(path)?;
+        let lock = File::open(path).at(path)?;
+        // Some network file systems have no locks, which is no reason to refuse them.
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            return Err(Error::file(path, "another process is training in it"));
+        }
+        Self::check(path, resume)?;
+        for entry in fs::read_dir(path).at(path)?.flatten() {
+            if entry.file_name().to_string_lossy().starts_with(PARTIAL_PREFIX) {
+                fs::remove_file(entry.path()).at(&entry.path())?;
+            }
+        }
+        Ok(Self { path: path.to_owned(), _lock: lock })
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+}

@@ -1,0 +1,208 @@
+//! Every setting of a run, and how the preset, a config file and the command line combine into them.
+
+use crate::engine::nn::{Rule, Schedule};
+use crate::error::{AtPath, Error, Result};
+use crate::models::{Architecture, Backbone, HeadKind, Precision, TensorFile, pretrained};
+use crate::progress::Progress;
+use serde::{Deserialize, Serialize};
+use std::path::{Path, PathBuf};
+use toml::Table;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Preset {
+    /// AdamW for 30 epochs, with label smoothing
+    Default,
+    /// The paper's width of 1, and its SGD for 200 epochs
+    Paper,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum OptimizerKind {
+    Adamw,
+    Sgd,
+}
+
+/// `docs/training.md` explains each.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Settings {
+    pub preset: Preset,
+    pub backbone: Backbone,
+    pub size: usize,
+    pub head: HeadKind,
+    pub heads: usize,
+    pub width: usize,
+    pub proxies: usize,
+    pub pretrained: String,
+    pub init: Option<PathBuf>,
+    pub class_names: Option<PathBuf>,
+    pub val_fraction: f64,
+    pub epochs: u32,
+    pub batch: usize,
+    pub seed: u32,
+    pub precision: Precision,
+    pub optimizer: OptimizerKind,
+    pub lr: f64,
+    pub head_lr_scale: f64,
+    pub momentum: f64,
+    pub weight_decay: f64,
+    pub warmup_fraction: f64,
+    pub clip_norm: f64,
+    pub label_smoothing: f64,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let Architecture { backbone, size, head, heads, width, proxies, .. } = Architecture::default();
+        Self {
+            preset: Preset::Default,
+            backbone,
+            size,
+            head,
+            heads,
+            width,
+            proxies,
+            pretrained: "tv_in1k".into(),
+            init: None,
+            class_names: None,
+            val_fraction: 0.1,
+            epochs: 30,
+            batch: 16,
+            seed: 0,
+            precision: Precision::Auto,
+            optimizer: OptimizerKind::Adamw,
+            lr: 3e-4,
+            head_lr_scale: 10.0,
+            momentum: 0.9,
+            weight_decay: 0.05,
+            warmup_fraction: 0.1,
+            clip_norm: 10.0,
+            label_smoothing: 0.1,
+        }
+    }
+}
+
+impl Settings {
+    fn paper() -> Self {
+        Self {
+            preset: Preset::Paper,
+            width: 1,
+            epochs: 200,
+            optimizer: OptimizerKind::Sgd,
+            lr: 1e-3,
+            head_lr_scale: 1.0,
+            weight_decay: 1e-3,
+            warmup_fraction: 0.05,
+            label_smoothing: 0.0,
+            ..Self::default()
+        }
+    }
+
+    /// The settings that a config file gives. Its relative paths start from its own folder.
+    pub fn read_config(path: &Path) -> Result<Table> {
+        let text = crate::files::read_text(path)?;
+        toml::from_str::<Self>(&text).at(path)?.validate().at(path)?;
+        Ok(Self::anchor_paths(toml::from_str(&text).at(path)?, path.parent().unwrap_or(Path::new(""))))
+    }
+
+    /// Makes the paths among `given` absolute, so that a recorded config works from any folder.
+    pub fn anchor_paths(mut given: Table, folder: &Path) -> Table {
+        for (key, value) in
+            given.iter_mut().filter(|(key, _)| ["init", "class_names", "pretrained"].contains(&key.as_str()))
+        {
+            let Some(Ok(path)) = value.as_str().map(|text| std::path::absolute(folder.join(text))) else { continue };
+            if key != "pretrained" || path.is_file() {
+                *value = path.to_string_lossy().as_ref().into();
+            }
+        }
+        given
+    }
+
+    /// What is `given` overrides the form of the `init` model, which overrides the preset.
+    pub fn resolve(given: &Table) -> Result<Self> {
+        let named = Self::default().with(given)?;
+        let mut base = if named.preset == Preset::Paper { Self::paper() } else { Self::default() };
+        if let Some(init) = &named.init {
+            let Architecture { backbone, size, head, heads, width, proxies, .. } =
+                Architecture::of(&TensorFile::open(init)?)?;
+            base = Self { backbone, size, head, heads, width, proxies, ..base };
+        }
+        let settings = base.with(given)?;
+        settings.validate().map_err(Error::Setting)?;
+        Ok(settings)
+    }
+
+    pub(super) fn with(&self, given: &Table) -> Result<Self> {
+        let mut table = self.to_table()?;
+        table.extend(given.clone());
+        table.try_into().map_err(|cause| Error::Setting(cause.to_string()))
+    }
+
+    fn to_table(&self) -> Result<Table> {
+        Table::try_from(self).map_err(|cause| Error::Setting(cause.to_string()))
+    }
+
+    /// Refuses to go on with a run under other settings than its own.
+    pub(super) fn require_unchanged(&self, original: &Self) -> Result<()> {
+        let (now, then) = (self.to_table()?, original.to_table()?);
+        let Some(key) = now.keys().chain(then.keys()).find(|&key| now.get(key) != then.get(key)) else { return Ok(()) };
+        let show = |table: &Table| table.get(key).map_or("unset".into(), ToString::to_string);
+        let remedy = "to change it, start a new run, with --init if you want these weights";
+        Err(Error::Setting(format!(
+            "the run began with {key} = {} and cannot resume with {}; {remedy}",
+            show(&then),
+            show(&now)
+        )))
+    }
+
+    fn validate(&self) -> std::result::Result<(), String> {
+        self.architecture(vec![String::new()], None).validate()?;
+        let share = |value: f64| (0.0..1.0).contains(&value);
+        let rules = [
+            ("epochs", "from 1 to 100000", (1..=100_000).contains(&self.epochs)),
+            ("batch", "from 1 to 1024", (1..=1024).contains(&self.batch)),
+            ("lr", "above 0", self.lr > 0.0 && self.lr.is_finite()),
+            ("clip_norm", "above 0", self.clip_norm > 0.0 && self.clip_norm.is_finite()),
+            ("head_lr_scale", "at least 0", (0.0..f64::INFINITY).contains(&self.head_lr_scale)),
+            ("weight_decay", "at least 0", (0.0..f64::INFINITY).contains(&self.weight_decay)),
+            ("val_fraction", "at least 0 and below 1", share(self.val_fraction)),
+            ("momentum", "at least 0 and below 1", share(self.momentum)),
+            ("warmup_fraction", "at least 0 and below 1", share(self.warmup_fraction)),
+            ("label_smoothing", "at least 0 and below 1", share(self.label_smoothing)),
+        ];
+        rules.iter().find(|rule| !rule.2).map_or(Ok(()), |(name, range, _)| Err(format!("{name} must be {range}")))
+    }
+
+    /// The file of pretrained weights, downloaded if need be. `None` starts from random ones.
+    pub(super) fn pretrained_file(&self, offline: bool, progress: &dyn Progress) -> Result<Option<PathBuf>> {
+        match (self.pretrained.as_str(), pretrained::find(&self.pretrained, self.backbone)) {
+            ("none", _) => Ok(None),
+            (_, Some(entry)) => entry.fetch(offline, progress).map(Some),
+            (path, None) if Path::new(path).exists() => Ok(Some(path.into())),
+            (other, None) => Err(Error::Setting(format!(
+                "--pretrained {other} is no file, and not tv_in1k, a1_in1k or none for {}",
+                self.backbone
+            ))),
+        }
+    }
+
+    pub fn architecture(&self, classes: Vec<String>, class_names: Option<Vec<String>>) -> Architecture {
+        let Self { backbone, size, head, heads, width, proxies, .. } = *self;
+        Architecture { classes, class_names, backbone, size, heads, width, proxies, head }
+    }
+
+    pub(super) fn rule(&self) -> Rule {
+        let (momentum, decay) = (self.momentum as f32, self.weight_decay as f32);
+        match self.optimizer {
+            OptimizerKind::Adamw => Rule::AdamW { betas: [momentum, 0.999], epsilon: 1e-8, decay },
+            OptimizerKind::Sgd => Rule::Sgd { momentum, decay },
+        }
+    }
+
+    pub(super) fn schedule(&self, steps_per_epoch: u64) -> Schedule {
+        let steps = steps_per_epoch * u64::from(self.epochs);
+        Schedule { peak: self.lr, warmup_steps: ((steps as f64 * self.warmup_fraction) as u64).max(1), steps }
+    }
+}

@@ -1,0 +1,108 @@
+use super::Settings;
+use crate::Result;
+use crate::classifier::ranked;
+use crate::engine::nn::{Optimizer, Step};
+use crate::engine::ops::input::{DRAWS, random_key};
+use crate::engine::{DType, Program, Spec, Tape, Tensor};
+use crate::models::{BACKBONE_PREFIX, Model, NORMALISATION};
+
+/// One whole training step as a program: augmentation, both views, the losses, their gradients and the update.
+pub struct TrainingStep {
+    program: Program,
+    optimizer: Optimizer,
+    handles: Handles,
+    seed: u64,
+    labels: Vec<u32>,
+    logits: Vec<f32>,
+}
+
+struct Handles {
+    pixels: Tensor,
+    labels: Tensor,
+    key: Tensor,
+    update: Step,
+    total: Tensor,
+    terms: Vec<(&'static str, Tensor)>,
+    logits: Tensor,
+}
+
+fn record(model: &Model, settings: &Settings, batch: usize) -> Result<(Tape, Optimizer, Handles)> {
+    let rate_scale = |name: &str| if name.starts_with(BACKBONE_PREFIX) { 1.0 } else { settings.head_lr_scale as f32 };
+    let optimizer = Optimizer::new(model.parameters(), settings.rule(), settings.clip_norm as f32, |parameter| {
+        rate_scale(parameter.name())
+    })?;
+    let (mut tape, size) = (Tape::new(), model.architecture().size);
+    let pixels = tape.input(Spec::new(DType::U8, &[batch, size, size, 3]));
+    let [labels, key] = [2 * batch, 4].map(|length| tape.input(Spec::new(DType::U32, &[length])));
+    let (draws, noise) =
+        (tape.uniform(key, 0, &[2 * batch, DRAWS])?, tape.uniform(key, 1, &model.noise_shape(2 * batch))?);
+    let views = tape.views(pixels, Some(draws), NORMALISATION, settings.precision.on(model.device()))?;
+    let losses = model.losses(&mut tape, views, labels, noise, settings.label_smoothing as f32)?;
+    let total = losses.total(&mut tape)?;
+    let update = optimizer.minimise(&mut tape, total)?;
+    let terms = losses.terms.into_iter().map(|(name, term)| (name, tape.output(term))).collect();
+    let handles =
+        Handles { pixels, labels, key, update, total: tape.output(total), terms, logits: tape.output(losses.logits) };
+    Ok((tape, optimizer, handles))
+}
+
+impl TrainingStep {
+    /// For `batch` images, which make twice as many views.
+    pub fn new(model: &Model, settings: &Settings, batch: usize) -> Result<Self> {
+        let (tape, optimizer, handles) = record(model, settings, batch)?;
+        let (labels, logits) = (vec![0; 2 * batch], vec![0.0; tape.spec(handles.logits).elements()]);
+        Ok(Self {
+            program: Program::new(model.device(), tape)?,
+            optimizer,
+            handles,
+            seed: settings.seed.into(),
+            labels,
+            logits,
+        })
+    }
+
+    /// The step's tape, for looking at its ops.
+    pub fn tape(model: &Model, settings: &Settings, batch: usize) -> Result<Tape> {
+        Ok(record(model, settings, batch)?.0)
+    }
+
+    pub fn optimizer(&self) -> &Optimizer {
+        &self.optimizer
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.program.memory_bytes()
+    }
+
+    /// Takes step number `step` on letterboxed RGB `chips`, and returns the total loss.
+    pub fn run(&mut self, chips: &[u8], labels: &[u32], step: u64, rate: f64) -> Result<f32> {
+        if 2 * labels.len() != self.labels.len() {
+            return Err(crate::Error::Setting(format!("a step takes {} labels", self.labels.len() / 2)));
+        }
+        self.labels.chunks_exact_mut(labels.len()).for_each(|view| view.copy_from_slice(labels));
+        self.program.write(self.handles.pixels, chips)?;
+        self.program.write(self.handles.labels, &self.labels)?;
+        self.program.write(self.handles.key, &random_key(self.seed, step))?;
+        self.handles.update.set_rate(&mut self.program, rate, step)?;
+        self.program.run()?;
+        Ok(self.program.read_scalar(self.handles.total)?)
+    }
+
+    /// The last step's loss, its terms, the gradients' norm, and the accuracy on its views.
+    pub fn measures(&mut self) -> Result<Vec<(String, f64)>> {
+        let terms = self.handles.terms.iter().map(|&(name, term)| (format!("loss_{name}"), term));
+        let scalars = [("loss".into(), self.handles.total)]
+            .into_iter()
+            .chain(terms)
+            .chain([("gradient_norm".into(), self.handles.update.norm)]);
+        let mut measures = Vec::new();
+        for (name, tensor) in scalars {
+            measures.push((name, self.program.read_scalar(tensor)?.into()));
+        }
+        self.program.read(self.handles.logits, &mut self.logits)?;
+        let rows = self.logits.chunks_exact(self.logits.len() / self.labels.len()).zip(&self.labels);
+        let right = rows.filter(|&(logits, &label)| ranked(logits)[0].0 == label as usize).count();
+        measures.push(("train_accuracy".into(), right as f64 / self.labels.len() as f64));
+        Ok(measures)
+    }
+}

@@ -1,0 +1,84 @@
+//! The shipped descriptor code plans every convolution of every model with the real cuDNN, which needs no card.
+
+use crate::support::nvidia_folder;
+use c2net::check::small_cases;
+use c2net::engine::device::cuda::cudnn::{Pass, Plan, Planner};
+use c2net::engine::device::cuda::{Recipe, Work};
+use c2net::engine::program::lower;
+use c2net::engine::tape::Target;
+use c2net::engine::{DType, Device, Spec, Tape};
+use c2net::models::{Architecture, Backbone, Branch, Model, Precision};
+use c2net::train::{Settings, TrainingStep};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+fn model_tapes() -> Vec<Tape> {
+    let (cpu, mut tapes) = (Device::cpu(1).unwrap(), Vec::new());
+    for (backbone, size) in
+        [(Backbone::Resnet18, 128), (Backbone::Resnet34, 128), (Backbone::Resnet50, 224), (Backbone::Resnet101, 224)]
+    {
+        let model = Model::random(Architecture::numbered(23, backbone, size), &cpu, 0).unwrap();
+        for precision in [Precision::F32, Precision::Bf16] {
+            tapes.push(TrainingStep::tape(&model, &Settings { precision, ..Settings::default() }, 16).unwrap());
+            for batch in [1, 16] {
+                let mut tape = Tape::new();
+                let views = tape.input(Spec::new(precision.on(&cpu), &[batch, size, size, 3]));
+                let logits = model.logits(&mut tape, views, Branch::Main).unwrap();
+                tape.output(logits);
+                tapes.push(tape);
+            }
+        }
+    }
+    tapes
+}
+
+fn plans(planner: &Planner, tapes: &[Tape]) -> Vec<Arc<Plan>> {
+    let mut plans = HashMap::new();
+    for step in tapes.iter().flat_map(|tape| lower(tape.clone(), Target::Cuda).steps) {
+        for work in Recipe::of(&*step.kernel, planner).unwrap().work {
+            if let Work::Convolution { plan, .. } = work {
+                plans.insert(plan.convolution, plan);
+            }
+        }
+    }
+    plans.into_values().collect()
+}
+
+#[test]
+fn every_convolution_has_a_plan_on_every_card() {
+    if nvidia_folder("planning with cuDNN").is_none() {
+        return;
+    }
+    let cpu = Device::cpu(1).unwrap();
+    let (models, cases) =
+        (model_tapes(), small_cases().iter().map(|case| case.record(&cpu).unwrap().tape).collect::<Vec<_>>());
+    let cards: Vec<_> = std::fs::read_dir("tests/cards").unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert!(cards.len() >= 4);
+    for card in cards {
+        let planner = Planner::for_description(&std::fs::read_to_string(&card).unwrap()).unwrap();
+        let (card, planned) = (card.file_name().unwrap().display(), plans(&planner, &models));
+        assert!(plans(&planner, &cases).len() > 50);
+        let count = |wanted: &dyn Fn(&Plan) -> bool| planned.iter().filter(|plan| wanted(plan)).count();
+        let fused = count(&|plan| matches!(plan.convolution.pass, Pass::Fused { .. }));
+        let (compiled, workspace) = (
+            count(&|plan| plan.engine.compiled_at_run_time),
+            planned.iter().map(|plan| plan.workspace_bytes).max().unwrap(),
+        );
+        let slow = count(&|plan| plan.convolution.dtype == DType::Bf16 && !plan.engine.tensor_cores);
+        println!(
+            "{card}: {} plans, {fused} fused, {compiled} compiled at run time, {slow} bf16 without tensor cores, workspace to {} MiB",
+            planned.len(),
+            workspace >> 20
+        );
+        assert!(fused > 0 && workspace <= 256 << 20, "{card}");
+        for plan in planned {
+            let wants_tensor_cores = plan.convolution.dtype == DType::Bf16;
+            assert!(
+                plan.engine.repeatable && plan.engine.tensor_cores == wants_tensor_cores,
+                "{card}: {:?} got {:?}",
+                plan.convolution,
+                plan.engine
+            );
+        }
+    }
+}

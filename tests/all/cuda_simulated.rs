@@ -1,0 +1,139 @@
+//! The shipped programs and kernels on the simulated driver. This proves logic, and nothing about speed.
+
+use crate::simulator::Simulator;
+use crate::support::{BENCH, C2NET, Workspace, finish};
+use c2net::classifier::probe::distance;
+use c2net::engine::device::cuda::FOLDER_VARIABLE;
+use c2net::engine::device::cuda::images::{IMAGES, signatures};
+use serde_json::Value;
+
+fn logged(workspace: &Workspace, event: &str) -> usize {
+    workspace.text("simulator.log").lines().filter(|line| *line == event).count()
+}
+
+fn every_op_passes(order: &str) {
+    let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
+    let checked =
+        finish(simulator.command(&workspace, BENCH, "check --groups ops --device cuda").env("SIMULATOR_ORDER", order))
+            .succeeds();
+    assert!(checked.stdout.contains("0 failed on cuda:0 (simulated card)"));
+    // It is the same in both variants of its file, and only one copy is used.
+    let untyped = |name: &str| name.ends_with("bf16x1::uniform");
+    for kernel in IMAGES.iter().flat_map(|image| signatures(image.ptx)).filter(|kernel| !untyped(&kernel.name)) {
+        assert!(logged(&workspace, &format!("launch {}", kernel.name)) > 0, "no case launches {}", kernel.name);
+    }
+}
+
+#[test]
+fn every_op_with_threads_forwards() {
+    every_op_passes("forwards");
+}
+
+#[test]
+fn every_op_with_threads_backwards() {
+    every_op_passes("backwards");
+}
+
+#[test]
+fn a_whole_model_infers_and_trains_as_on_the_cpu() {
+    let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
+    finish(&mut simulator.command(&workspace, BENCH, "check --groups tiny --timeout 600")).succeeds();
+    let results: Value = serde_json::from_slice(&workspace.read("c2net-check.json")).unwrap();
+    assert_eq!(results["cudnn_device_description"]["deviceName"], "simulated card");
+    assert!(logged(&workspace, "graph") >= 8 && logged(&workspace, "module sm_90") > 0);
+}
+
+#[test]
+fn check_goes_on_past_a_wrong_a_crashing_and_a_hanging_kernel() {
+    let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
+    let mut command = simulator.command(&workspace, BENCH, "check elementwise --groups ops --timeout 5");
+    command
+        .env("SIMULATOR_SKIP", "f32x1::combine")
+        .env("SIMULATOR_CRASH", "f32x4::rectify")
+        .env("SIMULATOR_HANG", "bf16x8::rectify");
+    let checked = finish(&mut command).fails(1, &["SIGABRT", "no answer in 5 s", "NaN"]);
+    let results: Value = serde_json::from_slice(&workspace.read("c2net-check.json")).unwrap();
+    let statuses: Vec<&str> =
+        results["cases"].as_array().unwrap().iter().map(|case| case["status"].as_str().unwrap()).collect();
+    assert_eq!(statuses, ["failed", "failed", "crashed", "passed", "passed", "crashed"]);
+    assert!(checked.stdout.lines().last().unwrap().starts_with("2 passed and 4 failed"));
+}
+
+#[test]
+fn each_card_gets_code_that_it_can_run() {
+    let Some(simulator) = Simulator::get() else { return };
+    // sm_100 has no embedded CUBIN: NVRTC makes one, and without NVRTC the driver gets PTX.
+    for (capability, with_nvrtc, module) in [
+        ("86", false, "sm_80"),
+        ("87", false, "sm_87"),
+        ("121", false, "sm_120"),
+        ("100", true, "sm_100"),
+        ("100", false, "ptx"),
+    ] {
+        let workspace = Workspace::new();
+        let mut command = simulator.command(&workspace, BENCH, "check cross_entropy --groups ops");
+        if !with_nvrtc {
+            command.env(FOLDER_VARIABLE, simulator.folder());
+        }
+        finish(command.env("SIMULATOR_CAPABILITY", capability)).succeeds();
+        // A machine with a toolkit of its own has NVRTC whatever we do.
+        let own_nvrtc = module == "ptx" && logged(&workspace, "module sm_100") > 0;
+        assert!(own_nvrtc || logged(&workspace, &format!("module {module}")) > 0, "sm_{capability}");
+    }
+}
+
+fn predict(simulator: &Simulator, workspace: &Workspace, options: &str) -> std::process::Command {
+    simulator.command(
+        workspace,
+        C2NET,
+        &format!("predict model data/a --format jsonl --logits --precision f32 {options}"),
+    )
+}
+
+fn workspace_with_a_model() -> Workspace {
+    let workspace = Workspace::new();
+    workspace.ships("data", &[("a", 1)]);
+    workspace.model("model", &["a", "b"]);
+    workspace
+}
+
+#[test]
+fn auto_takes_a_card_that_passes_its_self_test_and_remembers_it() {
+    let (Some(simulator), workspace) = (Simulator::get(), workspace_with_a_model()) else { return };
+    let [first, second, cpu] =
+        ["", "", "--device cpu"].map(|options| finish(&mut predict(simulator, &workspace, options)).succeeds());
+    assert!(first.stderr.contains("device: cuda:0 (simulated card)") && second.stderr == first.stderr);
+    // Only the self-test runs in bf16, twice.
+    assert_eq!(logged(&workspace, "launch c2net::input::bf16x1::views"), 2);
+    let [on_card, on_cpu] =
+        [first, cpu].map(|run| serde_json::from_value::<Vec<f32>>(run.json_lines()[0]["logits"].clone()).unwrap());
+    assert!(distance(&on_card, &on_cpu) < 1e-4);
+}
+
+#[test]
+fn auto_passes_over_a_card_that_answers_wrongly_and_says_why() {
+    let (Some(simulator), workspace) = (Simulator::get(), workspace_with_a_model()) else { return };
+    for phrase in ["failed its self-test", "remembered"] {
+        let run = finish(predict(simulator, &workspace, "").env("SIMULATOR_SKIP", "linear")).succeeds();
+        assert!(run.stderr.contains("device: cpu") && run.stderr.contains(phrase), "{}", run.stderr);
+    }
+    let doctor = finish(&mut simulator.command(&workspace, C2NET, "doctor --device cuda")).succeeds();
+    assert!(
+        doctor.stdout.contains("simulated card, sm_90") && doctor.stdout.contains("cuda:0 (simulated card) in bf16")
+    );
+}
+
+#[test]
+fn cuda_never_falls_back() {
+    let (Some(simulator), workspace) = (Simulator::get(), workspace_with_a_model()) else { return };
+    for (variable, value, device, phrase) in [
+        ("SIMULATOR_CAPABILITY", "75", "cuda", "sm_80 or later"),
+        ("SIMULATOR_DRIVER", "11080", "cuda", "12.0 is needed"),
+        ("SIMULATOR_MEMORY", "5000000", "cuda", "out of memory on the GPU"),
+        ("SIMULATOR_CAPABILITY", "90", "cuda:1", "there is no cuda:1"),
+    ] {
+        let run = finish(predict(simulator, &workspace, &format!("--device {device}")).env(variable, value))
+            .fails(1, &[phrase]);
+        assert!(run.stdout.is_empty());
+    }
+}

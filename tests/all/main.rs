@@ -1,0 +1,16 @@
+//! The integration tests, in one executable so that they link once.
+
+mod commands;
+mod cuda_compile;
+mod cuda_plans;
+mod cuda_simulated;
+mod data_sets;
+mod downloads;
+mod engine;
+mod images;
+mod model_files;
+mod op_cases;
+mod pytorch;
+mod simulator;
+mod support;
+mod training;

@@ -1,0 +1,147 @@
+//! What several test files need.
+
+use c2net::engine::Device;
+use c2net::engine::device::cuda::FOLDER_VARIABLE;
+use c2net::engine::random::Stream;
+use c2net::models::{Architecture, Backbone, Model};
+use image::{DynamicImage, ImageFormat, RgbImage};
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::Command;
+
+pub const C2NET: &str = env!("CARGO_BIN_EXE_c2net");
+pub const BENCH: &str = env!("CARGO_BIN_EXE_c2net-bench");
+
+/// Goes past the test runner's capture, so that a skip is never silent.
+pub fn skipped(why: &str) {
+    std::io::stderr().write_all(format!("SKIPPED: {why}\n").as_bytes()).unwrap();
+}
+
+/// The folder of NVIDIA's wheels, which `scripts/test` installs. Without it a test is skipped, but never in CI.
+pub fn nvidia_folder(test: &str) -> Option<PathBuf> {
+    let folders = std::env::var_os(FOLDER_VARIABLE).unwrap_or_default();
+    let found = std::env::split_paths(&folders).find(|folder| folder.join("cudnn/include").is_dir());
+    assert!(found.is_some() || std::env::var_os("CI").is_none(), "{FOLDER_VARIABLE} does not name NVIDIA's wheels");
+    if found.is_none() {
+        skipped(&format!("{test}: {FOLDER_VARIABLE} does not name NVIDIA's wheels; run scripts/test"));
+    }
+    found
+}
+
+pub struct Finished {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Finished {
+    #[track_caller]
+    pub fn succeeds(self) -> Self {
+        assert_eq!(self.status, Some(0), "{}\n{}", self.stderr, self.stdout);
+        self
+    }
+
+    /// Ends with `status`, and standard error holds each of `phrases`.
+    #[track_caller]
+    pub fn fails(self, status: i32, phrases: &[&str]) -> Self {
+        assert_eq!(self.status, Some(status), "{}\n{}", self.stderr, self.stdout);
+        phrases.iter().for_each(|phrase| assert!(self.stderr.contains(phrase), "{phrase:?} is not in {}", self.stderr));
+        self
+    }
+
+    pub fn json_lines(&self) -> Vec<serde_json::Value> {
+        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+}
+
+pub fn finish(command: &mut Command) -> Finished {
+    let output = command.output().unwrap();
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    Finished { status: output.status.code(), stdout, stderr }
+}
+
+/// A scratch folder in which commands run, with a cache of its own.
+pub struct Workspace(tempfile::TempDir);
+
+impl Workspace {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        std::fs::read(self.path(name)).unwrap()
+    }
+
+    pub fn text(&self, name: &str) -> String {
+        String::from_utf8(self.read(name)).unwrap()
+    }
+
+    pub fn command(&self, program: &str, arguments: &str) -> Command {
+        let mut command = Command::new(program);
+        command.args(arguments.split_whitespace()).current_dir(self.0.path()).env("C2NET_CACHE", self.path("cache"));
+        command
+    }
+
+    /// On the CPU, whatever else the machine has.
+    pub fn c2net_command(&self, arguments: &str) -> Command {
+        self.command(C2NET, &format!("{arguments} --device cpu"))
+    }
+
+    pub fn c2net(&self, arguments: &str) -> Finished {
+        finish(&mut self.c2net_command(arguments))
+    }
+
+    /// Writes so many pictures into each class folder. A class is a colour of hull, at any place, on a noisy sea.
+    pub fn ships(&self, folder: &str, classes: &[(&str, usize)]) {
+        for (class, count) in classes {
+            let hull = [0, 1, 2].map(|channel| 255 * (Stream::new(1).named(class).bits(channel) & 1) as u8);
+            for index in 0..*count {
+                let stream = Stream::new(index as u64).named(folder).named(class);
+                let (left, top) = (stream.bits(0) as u32 % 20, stream.bits(1) as u32 % 16);
+                let picture = RgbImage::from_fn(48, 32, |x, y| {
+                    let on_hull = (left..left + 28).contains(&x) && (top..top + 16).contains(&y);
+                    if on_hull {
+                        hull.into()
+                    } else {
+                        [(60 + stream.bits((y * 48 + x) as usize) % 120) as u8; 3].into()
+                    }
+                });
+                self.write(&format!("{folder}/{class}/{index}.png"), encode(&picture.into(), ImageFormat::Png));
+            }
+        }
+    }
+
+    /// Saves an untrained ResNet-18 at 32 pixels whose answers depend on the picture.
+    pub fn model(&self, name: &str, classes: &[&str]) -> Model {
+        let classes = classes.iter().map(ToString::to_string).collect();
+        let architecture = Architecture { classes, ..Architecture::numbered(0, Backbone::Resnet18, 32) };
+        let model = Model::patterned(architecture, &Device::cpu(1).unwrap(), 0).unwrap();
+        model.save(&self.path(name)).unwrap();
+        model
+    }
+}
+
+pub fn encode(picture: &DynamicImage, format: ImageFormat) -> Vec<u8> {
+    let mut bytes = std::io::Cursor::new(Vec::new());
+    picture.write_to(&mut bytes, format).unwrap();
+    bytes.into_inner()
+}
+
+/// Property tests draw the same cases on every run.
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        cases,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}
