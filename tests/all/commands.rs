@@ -71,7 +71,7 @@ fn a_closed_pipe_ends_quietly() {
     for format in ["table", "csv", "jsonl"] {
         let run = finish(
             workspace
-                .c2net_command(&format!("predict model data --format {format}"))
+                .c2net_command(&format!("predict model data --format {format} --precision f32"))
                 .stdout(writer.try_clone().unwrap()),
         );
         assert_eq!(run.succeeds().stderr, "");

@@ -1,11 +1,11 @@
 mod output;
 
-use crate::shared::DeviceArgs;
+use crate::shared::{DeviceArgs, say};
 use anyhow::Result;
 use c2net::Error;
 use c2net::classifier::{Session, SessionOptions};
 use c2net::data::{Prefetch, find_images, read_chip};
-use c2net::models::Model;
+use c2net::models::{Model, Precision};
 use output::{Format, Printer};
 use rayon::prelude::*;
 use std::ffi::OsStr;
@@ -64,6 +64,9 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
     if args.input.iter().all(|input| input.is_file()) {
         // Larger batches would never run, and would only delay the first answer.
         options.max_batch = options.max_batch.min(args.input.len());
+    }
+    if options.precision == Precision::Auto {
+        say(&format!("precision: {}", options.precision.on(model.device())));
     }
     let mut session = Session::new(&model, options)?;
 
