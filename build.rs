@@ -16,6 +16,7 @@ const TARGETS: [u32; 5] = [80, 87, 89, 90, 120];
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=kernels");
     println!("cargo::rerun-if-env-changed={}", search::FOLDER_VARIABLE);
+    record_commit();
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let mut files = Vec::new();
     for entry in fs::read_dir("kernels")? {
@@ -61,4 +62,21 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
          pub const TOOLKIT: u32 = {toolkit};\npub static IMAGES: &[Image] = &[{images}];\n"
     );
     Ok(fs::write(out.join("kernels.rs"), code)?)
+}
+
+/// For the results of `c2net-bench`.
+fn record_commit() {
+    let git = |arguments: &[&str]| {
+        let output =
+            std::process::Command::new("git").args(arguments).output().ok().filter(|output| output.status.success());
+        output.map(|output| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    };
+    // The reflog grows whenever HEAD moves. A path that is missing would make every build start over.
+    if let Some(log) = git(&["rev-parse", "--git-path", "logs/HEAD"]).filter(|log| Path::new(log).exists()) {
+        println!("cargo::rerun-if-changed={log}");
+    }
+    println!(
+        "cargo::rustc-env=C2NET_COMMIT={}",
+        git(&["rev-parse", "--short=12", "HEAD"]).as_deref().unwrap_or("unknown")
+    );
 }

@@ -8,7 +8,8 @@
 #include "intrinsics.cuh"
 #endif
 
-#define KERNEL(most_threads) __global__ void __launch_bounds__(most_threads)
+// The host reads the block size from the compiled kernel, so this is its only place. Any number of whole warps is right.
+#define KERNEL(block_threads) __global__ void __launch_bounds__(block_threads)
 #define DEVICE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
 
@@ -23,6 +24,7 @@ namespace c2net {
 
 using f32 = float;
 struct bf16 { unsigned short bits; };
+struct f16 { unsigned short bits; };
 struct alignas(16) Words { unsigned at[4]; };
 
 template <int N> struct Floats {
@@ -33,8 +35,11 @@ template <int N> struct Floats {
 
 DEVICE float widen(float value) { return value; }
 DEVICE float widen(bf16 value) { return __uint_as_float(unsigned(value.bits) << 16); }
+DEVICE float widen(f16 value) { return f16_to_float(value.bits); }
+DEVICE unsigned round_pair(const bf16*, float low, float high) { return round_to_bf16_pair(low, high); }
+DEVICE unsigned round_pair(const f16*, float low, float high) { return round_to_f16_pair(low, high); }
 DEVICE void put(float* target, float value) { *target = value; }
-DEVICE void put(bf16* target, float value) { target->bits = (unsigned short)round_to_bf16_pair(value, 0.0f); }
+template <class Half> DEVICE void put(Half* target, float value) { target->bits = (unsigned short)round_pair(target, value, 0.0f); }
 
 // N is 1, or fills whole 16-byte words at an aligned address.
 template <int N, class Element> DEVICE Floats<N> load(const Element* source) {
@@ -48,8 +53,8 @@ template <int N, class Element> DEVICE Floats<N> load(const Element* source) {
                 if constexpr (sizeof(Element) == 4) {
                     values[4 * part + w] = __uint_as_float(words.at[w]);
                 } else {
-                    values[8 * part + 2 * w] = __uint_as_float(words.at[w] << 16);
-                    values[8 * part + 2 * w + 1] = __uint_as_float(words.at[w] & 0xffff0000u);
+                    values[8 * part + 2 * w] = widen(Element{(unsigned short)words.at[w]});
+                    values[8 * part + 2 * w + 1] = widen(Element{(unsigned short)(words.at[w] >> 16)});
                 }
             }
         }
@@ -67,7 +72,7 @@ template <int N, class Element> DEVICE void store(Element* target, const Floats<
                 if constexpr (sizeof(Element) == 4) {
                     words.at[w] = __float_as_uint(values[4 * part + w]);
                 } else {
-                    words.at[w] = round_to_bf16_pair(values[8 * part + 2 * w], values[8 * part + 2 * w + 1]);
+                    words.at[w] = round_pair(target, values[8 * part + 2 * w], values[8 * part + 2 * w + 1]);
                 }
             }
             reinterpret_cast<Words*>(target)[part] = words;

@@ -1,5 +1,5 @@
 // What surrounds cuDNN's convolutions. A thread takes V elements at a time.
-// variants: f32x4 f32x1 bf16x8 bf16x1
+// variants: f32x4 f32x1 bf16x8 bf16x1 f16x8 f16x1
 
 // Rounds a KRSC filter to T. With a batch norm (`affine` is not null) it folds that in, and writes the bias.
 KERNEL(256) pack_filter(const float* __restrict__ filter, const float* affine, const float* running, T* __restrict__ packed,

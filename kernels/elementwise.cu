@@ -1,5 +1,5 @@
 // A thread takes V elements at a time.
-// variants: f32x4 f32x1 bf16x8 bf16x1
+// variants: f32x4 f32x1 bf16x8 bf16x1 f16x8 f16x1
 
 template <class From, class To, class Function> DEVICE void map(const From* a, const From* b, To* y, int length, Function function) {
     GRID_THREADS(pack, length / V) {

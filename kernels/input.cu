@@ -1,21 +1,5 @@
-// Random numbers, and images from bytes.
-// variants: f32x1 bf16x1
-
-using u64 = unsigned long long;
-
-// As in src/engine/random.rs.
-DEVICE u64 mix(u64 state) {
-    u64 z = state + 0x9e3779b97f4a7c15ull;
-    z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9ull;
-    z = (z ^ (z >> 27)) * 0x94d049bb133111ebull;
-    return z ^ (z >> 31);
-}
-
-// The key is the seed and the step.
-KERNEL(256) uniform(const u64* key, float* values, int length, unsigned stream) {
-    const u64 start = mix(mix(mix(key[0]) ^ key[1]) ^ stream);
-    GRID_THREADS(i, length) values[i] = float(unsigned(mix(start + i) >> 40)) * (1.0f / (1 << 24));
-}
+// Images from bytes. Each colour becomes colour * scale + shift.
+// variants: f32x4 f32x1 bf16x8 bf16x1 f16x8 f16x1
 
 // Bilinear, on black, after a random flip, turn, tilt and zoom; then the random gains.
 DEVICE Floats<3> augmented(const unsigned char* image, const float* draws, int size, int y, int x) {
@@ -37,19 +21,42 @@ DEVICE Floats<3> augmented(const unsigned char* image, const float* draws, int s
     return colour;
 }
 
-// A thread for each pixel. Without `draws` the images are only normalised, by colour * scale + shift.
-KERNEL(256) views(const unsigned char* __restrict__ pixels, const float* draws, T* __restrict__ result, int images, int view_count,
-                  int size, float red_scale, float red_shift, float green_scale, float green_shift, float blue_scale, float blue_shift) {
-    GRID_THREADS(i, view_count * size * size) {
-        Floats<3> colour;
-        if (draws) {
-            const int view = i / (size * size);
-            colour = augmented(pixels + view % images * size * size * 3, draws + 8 * view, size, i / size % size, i % size);
-        } else {
-            UNROLL for (int c = 0; c < 3; ++c) colour[c] = pixels[3 * i + c];
+// A thread makes V pixels, which is three stores.
+KERNEL(256) augment(const unsigned char* __restrict__ pixels, const float* draws, T* __restrict__ result, int images, int views, int size,
+                    float red_scale, float red_shift, float green_scale, float green_shift, float blue_scale, float blue_shift) {
+    GRID_THREADS(pack, views * size * size / V) {
+        // The pixels of a pack lie in one view.
+        const int view = pack * V / (size * size), first = pack * V % (size * size);
+        Floats<3 * V> values;
+        UNROLL for (int v = 0; v < V; ++v) {
+            const Floats<3> colour = augmented(pixels + view % images * size * size * 3, draws + 8 * view, size, (first + v) / size, (first + v) % size);
+            values[3 * v] = colour[0] * red_scale + red_shift;
+            values[3 * v + 1] = colour[1] * green_scale + green_shift;
+            values[3 * v + 2] = colour[2] * blue_scale + blue_shift;
         }
-        put(result + 3 * i, colour[0] * red_scale + red_shift);
-        put(result + 3 * i + 1, colour[1] * green_scale + green_shift);
-        put(result + 3 * i + 2, colour[2] * blue_scale + blue_shift);
+        if constexpr (V > 1) store(result + 3 * V * pack, values);
+        else UNROLL for (int c = 0; c < 3; ++c) put(result + 3 * pack + c, values[c]);
+    }
+}
+
+// A thread takes 16 bytes, or one.
+KERNEL(256) normalise(const unsigned char* __restrict__ pixels, T* __restrict__ result, int length, float red_scale, float red_shift,
+                      float green_scale, float green_shift, float blue_scale, float blue_shift) {
+    constexpr int N = V > 1 ? 16 : 1;
+    GRID_THREADS(pack, length / N) {
+        Floats<N> values;
+        if constexpr (N == 1) {
+            values[0] = pixels[pack];
+        } else {
+            const Words words = reinterpret_cast<const Words*>(pixels)[pack];
+            UNROLL for (int i = 0; i < N; ++i) values[i] = words.at[i / 4] >> 8 * (i % 4) & 0xff;
+        }
+        UNROLL for (int i = 0; i < N; ++i) {
+            // 16 leaves 1 when divided by 3.
+            const int colour = (pack % 3 + i) % 3;
+            values[i] = values[i] * (colour == 0 ? red_scale : colour == 1 ? green_scale : blue_scale) +
+                        (colour == 0 ? red_shift : colour == 1 ? green_shift : blue_shift);
+        }
+        store(result + pack * N, values);
     }
 }

@@ -26,12 +26,3 @@ KERNEL(256) backward(const float* dy, const float* x, const float* weight, float
         if (i % channels == 0) dbias[i / channels] = bias_sum;
     }
 }
-
-// A thread for each column. The fused head kernels total their images' weight gradients with it.
-KERNEL(256) sum_rows(const float* matrix, float* sums, int rows, int columns) {
-    GRID_THREADS(i, columns) {
-        float sum = 0.0f;
-        for (int row = 0; row < rows; ++row) sum += matrix[(long long)row * columns + i];
-        sums[i] = sum;
-    }
-}

@@ -1,5 +1,5 @@
 // Batch norm with residual and ReLU, over [rows][channels].
-// variants: f32x4 f32x1 bf16x8 bf16x1
+// variants: f32x4 f32x1 bf16x8 bf16x1 f16x8 f16x1
 //
 // A thread keeps V channels, so its coefficients stay in registers. `lanes` neighbouring threads lie along a row, and
 // the rest of the block takes further rows. blockIdx.x picks the channels, and blockIdx.y a share of the rows.

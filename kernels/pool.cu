@@ -1,5 +1,5 @@
 // A thread writes V channels of one pixel.
-// variants: f32x4 f32x1 bf16x8 bf16x1
+// variants: f32x4 f32x1 bf16x8 bf16x1 f16x8 f16x1
 
 struct alignas(V) Taps { unsigned char at[V]; };
 

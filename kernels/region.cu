@@ -1,5 +1,6 @@
-// Region pooling with its counterfactual.
-// variants: f32x1 bf16x1
+// Region pooling with its counterfactual. With 16 maps it does 32 operations for each element that it loads, so it
+// spends its registers on maps rather than on wide loads.
+// variants: f32x1 bf16x1 f16x1
 
 // The maps whose sums a thread holds in registers at once.
 constexpr int HELD = 16;

@@ -1,58 +1,18 @@
 // Softmax and strip-pooling attention. A block is one image, whose intermediates stay in its working memory.
 #include "strips.cuh"
-
-struct Pass {
-    Strips strips;
-    int maps, length;
-    const float *weights, *fuse;
-    float *x, *gates, *means, *convolved;
-
-    DEVICE Pass(const float* all_weights, int height, int width, int map_count, float*& work)
-        : strips{height, width, map_count, map_count, 3 * map_count * map_count + map_count},
-          maps(map_count), length(height * width * map_count), weights(all_weights), fuse(all_weights + 2 * strips.branch_stride),
-          x(take(work, length)), gates(take(work, length)),
-          means(take(work, strips.lines() * maps)), convolved(take(work, strips.lines() * maps)) {}
-
-    DEVICE float hidden(int position, int m) const {
-        return relu(convolved[strips.row_of(position) * maps + m] + convolved[strips.column_of(position) * maps + m]);
-    }
-
-    // Each thread may read the gates that it wrote; the others need a barrier.
-    DEVICE void run(const float* scores) const {
-        BLOCK_WARPS(m, maps) {
-            float largest = minus_infinity(), total = 0.0f;
-            WARP_LANES(p, strips.positions()) largest = fmaxf(largest, scores[p * maps + m]);
-            largest = warp_max(largest);
-            WARP_LANES(p, strips.positions()) total += x[p * maps + m] = expf(scores[p * maps + m] - largest);
-            const float scale = strips.positions() / warp_sum(total);
-            WARP_LANES(p, strips.positions()) x[p * maps + m] *= scale;
-        }
-        __syncthreads();
-        strips.pool([&](int position, int m) { return x[position * maps + m]; }, means);
-        __syncthreads();
-        strips.convolve(means, weights, false, convolved);
-        __syncthreads();
-        BLOCK_THREADS(i, length) {
-            float logit = fuse[maps * maps + i % maps];
-            for (int j = 0; j < maps; ++j) logit += fuse[i % maps * maps + j] * hidden(i / maps, j);
-            gates[i] = sigmoid(logit);
-        }
-    }
-};
+#include "strip_pass.cuh"
 
 KERNEL(512) forward(const float* scores, const float* weights, float* attention, int height, int width, int maps,
                     float* spill, int work_floats) {
     float* work = block_work(spill, work_floats);
-    const Pass pass(weights, height, width, maps, work);
-    pass.run(scores + blockIdx.x * pass.length);
-    BLOCK_THREADS(i, pass.length) attention[blockIdx.x * pass.length + i] = pass.x[i] * pass.gates[i];
+    StripPass(weights, height, width, maps, work).attend(scores, attention);
 }
 
 // `by_image` gets each image's own gradient of the weights.
 KERNEL(512) backward(const float* scores, const float* weights, const float* dattention, float* dscores, float* by_image,
                      int height, int width, int maps, float* spill, int work_floats) {
     float* work = block_work(spill, work_floats);
-    const Pass pass(weights, height, width, maps, work);
+    const StripPass pass(weights, height, width, maps, work);
     const Strips strips = pass.strips;
     float *dlogits = take(work, pass.length), *dhidden = take(work, pass.length);
     float *dconvolved = take(work, strips.lines() * maps), *dmeans = take(work, strips.lines() * maps);

@@ -1,4 +1,4 @@
-// Strip pooling for one image, by a whole block: shared by strip.cu and frm.cu. The caller places the barriers.
+// Strip pooling for one image, by a whole block: shared by the attention and FRM. The caller places the barriers.
 //
 // The rows and the columns of a map are one list of height + width lines. Each of the two has a three-tap filter
 // [outputs][3][channels] followed by its bias, and the columns' lies `branch_stride` floats after the rows'.

@@ -19,13 +19,14 @@ install() {
     echo "$*" >"$folder/installed"
 }
 
-# install_cuda 13|12: NVRTC, cuDNN and cuBLASLt from NVIDIA's wheels, about 0.9 GB.
+# install_cuda 13|12: NVRTC, cuDNN, cuBLASLt and NVTX from NVIDIA's wheels, about 0.9 GB.
 install_cuda() {
     if (($1 >= 13)); then
         install cuda --no-deps nvidia-cuda-nvrtc==13.0.88 nvidia-cuda-runtime==13.0.96 \
-            nvidia-cudnn-cu13==9.19.0.56 nvidia-cublas==13.1.0.3
+            nvidia-cudnn-cu13==9.19.0.56 nvidia-cublas==13.1.0.3 nvidia-nvtx==13.0.85 nvidia-cuda-nvdisasm==13.2.86
     else
-        install cuda --no-deps nvidia-cuda-nvrtc-cu12==12.9.86 nvidia-cudnn-cu12==9.19.0.56 nvidia-cublas-cu12==12.9.1.4
+        install cuda --no-deps nvidia-cuda-nvrtc-cu12==12.9.86 nvidia-cudnn-cu12==9.19.0.56 nvidia-cublas-cu12==12.9.1.4 \
+            nvidia-nvtx-cu12==12.9.79
     fi
 }
 

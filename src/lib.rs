@@ -1,8 +1,9 @@
 //! Trains and runs fine-grained ship classifiers on overhead imagery, on CUDA and on the CPU.
 //!
 //! The library returns typed errors and never prints or exits. Each module imports only those below it:
-//! [`check`], [`train`], [`report`], [`classifier`], [`models`], [`data`], [`engine`].
+//! [`bench`], [`check`], [`train`], [`report`], [`classifier`], [`models`], [`data`], [`engine`].
 
+pub mod bench;
 pub mod check;
 pub mod classifier;
 pub mod data;

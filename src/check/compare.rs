@@ -15,11 +15,12 @@ pub(super) fn values_of(tensor: HostTensor) -> Values {
 
 /// As a share of the expected value plus the root mean square of its tensor. TF32 would not pass for f32.
 fn tolerance(tape: &Tape, node: &Node, result: Tensor) -> f64 {
-    // cuDNN rounds a bf16 convolution's filter gradient to bf16.
+    // cuDNN rounds a 16-bit convolution's filter gradient to its type.
     let rounded = if node.op_as::<ConvFilterGrad>().is_some() { node.inputs[0] } else { result };
     match tape.spec(rounded).dtype {
         DType::F32 => 1e-4,
         DType::Bf16 => 1.5e-2,
+        DType::F16 => 2e-3,
         DType::U8 | DType::U32 => 0.0,
     }
 }
@@ -40,17 +41,23 @@ impl Recording {
 }
 
 impl Case {
+    /// The case compiled, with its inputs in place, after one replay.
+    pub fn program(&self, device: &Device) -> Result<Program> {
+        let recording = self.record(device)?;
+        recording.replay(&recording.draw(&self.name))
+    }
+
     /// Every tensor that the case leaves on `device`, for comparing runs bit for bit.
     pub fn results(&self, device: &Device) -> Result<Vec<HostTensor>> {
         let recording = self.record(device)?;
-        let program = recording.replay(&recording.draw(&self.name))?;
+        let mut program = recording.replay(&recording.draw(&self.name))?;
         recording.tape.outputs.iter().map(|&output| program.read_host(output)).collect()
     }
 
     pub fn check(&self, device: &Device) -> Result<Verdict> {
         let recording = self.record(device)?;
         let (tape, inputs) = (&recording.tape, recording.draw(&self.name));
-        let program = recording.replay(&inputs)?;
+        let mut program = recording.replay(&inputs)?;
         let mut values: Vec<Option<Values>> = inputs.into_iter().map(|input| input.map(values_of)).collect();
         let mut verdict = Verdict::default();
         for node in &tape.nodes {

@@ -3,10 +3,12 @@
 
 mod compare;
 mod differences;
+mod fusions;
 mod model_shapes;
 mod table;
 mod whole_model;
 
+pub use fusions::{Fusion, fusions};
 pub use model_shapes::model_cases;
 pub use table::{convolution_case, small_cases};
 pub use whole_model::WholeModel;
@@ -122,7 +124,7 @@ impl Case {
             recording.seeds = results.iter().map(|&result| (result, tape.input(tape.spec(result).clone()))).collect();
             recording.gradients = tape.backward_from(&recording.seeds, &recording.variables)?;
         }
-        tape.outputs = [&results[..], &recording.gradients].concat();
+        tape.outputs.extend(results.iter().chain(&recording.gradients));
         let mut fused = tape.clone();
         fuse(&mut fused);
         tape.outputs.extend(fused.nodes.iter().flat_map(|node| node.outputs.iter().copied().chain(node.updated())));

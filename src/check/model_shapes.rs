@@ -4,23 +4,24 @@ use super::{Case, Recording};
 use crate::engine::program::fuse;
 use crate::engine::tape::{Domain, Node};
 use crate::engine::{self, DType, Device, Spec, Tape, Tensor};
-use crate::models::{Architecture, Branch, Model, NORMALISATION, Precision};
+use crate::models::{Architecture, Branch, Model, NORMALISATION};
 use crate::train::{Settings, TrainingStep};
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-/// For inference on `batch` images and a training step on as many.
-pub fn model_cases(architecture: &Architecture, precision: Precision, batch: usize) -> crate::Result<Vec<Case>> {
+/// For inference on `batch` images and, but for f16, a training step on as many.
+pub fn model_cases(architecture: &Architecture, dtype: DType, batch: usize) -> crate::Result<Vec<Case>> {
     // The weights are never touched, so they take no memory.
     let (model, mut inference) = (Model::blank(architecture.clone(), &Device::cpu(1)?)?, Tape::new());
     let pixels = inference.input(Spec::new(DType::U8, &[batch, architecture.size, architecture.size, 3]));
-    let views = inference.views(pixels, None, NORMALISATION, precision.on(model.device()))?;
+    let views = inference.views(pixels, None, NORMALISATION, dtype)?;
     model.logits(&mut inference, views, Branch::Main)?;
-    let training = TrainingStep::tape(&model, &Settings { precision, ..Settings::default() }, batch)?;
+    let settings = Settings { precision: dtype.into(), ..Settings::default() };
+    let training = (dtype != DType::F16).then(|| TrainingStep::tape(&model, &settings, batch)).transpose()?;
 
     let (mut cases, mut seen) = (Vec::new(), HashSet::new());
-    for mut tape in [inference, training] {
+    for mut tape in [inference].into_iter().chain(training) {
         fuse(&mut tape);
         let tape = Arc::new(tape);
         for node in tape.nodes.iter().filter(|node| seen.insert(format!("{:?}", node.op))) {

@@ -1,7 +1,7 @@
 //! The small cases: odd sizes, size 1, and every branch of every kernel. A new op gets its rows here.
 
 use super::Case;
-use crate::engine::DType::{self, Bf16, F32, U8, U32};
+use crate::engine::DType::{self, Bf16, F16, F32, U8, U32};
 use crate::engine::nn::{Mode, Rule};
 use crate::engine::ops::cosine::{Goal, Pairing};
 use crate::engine::ops::input::DRAWS;
@@ -11,13 +11,22 @@ use crate::models::NORMALISATION;
 
 const EPILOGUES: [(bool, bool); 4] = [(false, false), (false, true), (true, false), (true, true)];
 
-pub fn small_cases() -> Vec<Case> {
+/// The CPU has no f16.
+pub fn small_cases(with_f16: bool) -> Vec<Case> {
     let mut cases = Vec::new();
-    for dtype in [F32, Bf16] {
+    for dtype in [F32, Bf16].into_iter().chain(with_f16.then_some(F16)) {
         cases.extend(
-            [convolutions(dtype), norms(dtype), pools(dtype), elementwise(dtype), images(dtype), regions(dtype)]
-                .into_iter()
-                .flatten(),
+            [
+                convolutions(dtype),
+                norms(dtype),
+                pools(dtype),
+                elementwise(dtype),
+                images(dtype),
+                regions(dtype),
+                projections(dtype),
+            ]
+            .into_iter()
+            .flatten(),
         );
     }
     cases.extend([head(), losses(), optimizers()].into_iter().flatten());
@@ -145,6 +154,24 @@ fn regions(dtype: DType) -> Vec<Case> {
         })
     };
     [([1, 1, 1, 1], 1, true), ([3, 3, 5, 5], 37, false), ([2, 7, 7, 19], 150, true)].map(case).into()
+}
+
+fn projections(dtype: DType) -> Vec<Case> {
+    let mut cases = Vec::new();
+    for ([n, h, w], maps, channels) in [([1, 1, 1], 1, 1), ([3, 3, 5], 5, 15), ([2, 7, 7], 8, 32)] {
+        let shape = [n, h, w, maps + channels];
+        cases.push(Case::new(format!("split {dtype} {shape:?} at {maps}"), move |r| {
+            let x = r.variable(dtype, &shape);
+            Ok(r.tape.split(x, maps)?.into())
+        }));
+        cases.push(Case::new(format!("refine {dtype} {shape:?} maps {maps}"), move |r| {
+            let (projected, strip) =
+                (r.input(dtype, &shape), r.input(F32, &[strip::weight_lengths(maps).iter().sum()]));
+            let frm = r.input(F32, &[frm::weight_lengths(channels, maps).iter().sum()]);
+            Ok(vec![r.tape.refine(projected, maps, strip, frm)?])
+        }));
+    }
+    cases
 }
 
 fn head() -> Vec<Case> {

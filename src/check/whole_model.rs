@@ -31,7 +31,7 @@ impl WholeModel {
     }
 
     pub fn check(&self, device: &Device, cpu: &Device) -> Result<Verdict> {
-        let (dtype, mut verdict) = (self.precision.on(device), Verdict::default());
+        let (dtype, mut verdict) = (self.precision.for_inference(device)?, Verdict::default());
         let mut observe = |what: &str, found: &[f32], expected: &[f32], tolerance: f64| {
             let distance = distance(found, expected);
             verdict.observe(distance, tolerance, || format!("the {what} are {distance:.1e} from the CPU's"));

@@ -19,18 +19,24 @@ pub fn chips(count: usize, size: usize, seed: u64) -> Vec<u8> {
 /// The logits of a patterned model on made-up chips.
 pub fn logits(architecture: &Architecture, device: &Device, precision: Precision, batch: usize) -> Result<Vec<f32>> {
     let model = Model::patterned(architecture.clone(), device, 0)?;
-    let mut session =
-        Session::new(&model, SessionOptions { precision, max_batch: batch, ..SessionOptions::default() })?;
-    let mut logits = vec![0.0; batch * architecture.classes.len()];
-    // On CUDA the first replay launches kernels one by one, and later ones run the captured graph.
-    session.classify(&chips(batch, architecture.size, 1), &mut logits)?;
-    session.classify(&chips(batch, architecture.size, 2), &mut logits)?;
+    let mut session = Session::with_smaller_batches(
+        &model,
+        SessionOptions { precision, max_batch: batch, ..SessionOptions::default() },
+        [],
+    )?;
+    // On CUDA the first replay launches kernels one by one, and the second is a graph whose upload overlapped the first.
+    let mut logits = vec![0.0; 2 * batch * architecture.classes.len()];
+    session.classify(&chips(2 * batch, architecture.size, 1), &mut logits)?;
     Ok(logits)
 }
 
 /// How far logits in this type may lie from f32 ones on the CPU, as a [`distance`].
 pub fn logit_tolerance(dtype: DType) -> f64 {
-    if dtype == DType::Bf16 { 3e-2 } else { 1e-4 }
+    match dtype {
+        DType::Bf16 => 3e-2,
+        DType::F16 => 5e-3,
+        _ => 1e-4,
+    }
 }
 
 /// `‖found − expected‖ / ‖expected‖`. It is NaN if either holds one, so compare it with `<=`.

@@ -30,6 +30,8 @@ pub struct Session {
     size: usize,
     classes: usize,
     tta: bool,
+    /// See [`Session::appetite`].
+    appetite: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -41,28 +43,45 @@ struct Variant {
 
 impl Session {
     pub fn new(model: &Model, options: SessionOptions) -> Result<Self> {
+        let smaller = (0..10).rev().map(|power| 1 << power).filter(|&batch| batch < options.max_batch);
+        Self::with_smaller_batches(model, options, smaller)
+    }
+
+    /// With no `smaller` batches it takes only multiples of `max_batch`, and is quicker to compile.
+    pub(crate) fn with_smaller_batches(
+        model: &Model,
+        options: SessionOptions,
+        smaller: impl IntoIterator<Item = usize>,
+    ) -> Result<Self> {
         let (size, dtype, largest) =
-            (model.architecture().size, options.precision.on(model.device()), options.max_batch);
+            (model.architecture().size, options.precision.for_inference(model.device())?, options.max_batch);
         if !(1..=1024).contains(&largest) {
             return Err(Error::Setting(format!("batch is {largest}, and must be from 1 to 1024")));
         }
         let (mut tapes, mut variants) = (Vec::new(), Vec::new());
-        for batch in
-            std::iter::once(largest).chain((0..10).rev().map(|power| 1 << power).filter(|&batch| batch < largest))
-        {
+        for batch in std::iter::once(largest).chain(smaller) {
             let mut tape = Tape::new();
             let pixels = tape.input(Spec::new(DType::U8, &[batch, size, size, 3]));
-            let views = tape.views(pixels, None, NORMALISATION, dtype)?;
+            let views = tape.layer("input").views(pixels, None, NORMALISATION, dtype)?;
             let logits = model.logits(&mut tape, views, options.branch)?;
             variants.push(Variant { batch, pixels, logits: tape.output(logits) });
             tapes.push(tape);
         }
         let program = Program::with_variants(model.device(), tapes, Placement::Arena)?;
-        Ok(Self { program, variants, size, classes: model.architecture().classes.len(), tta: options.tta })
+        let appetite = if model.device().is_cuda() { 4 * largest } else { largest };
+        Ok(Self { program, variants, appetite, size, classes: model.architecture().classes.len(), tta: options.tta })
     }
 
-    pub fn memory_bytes(&self) -> usize {
-        self.program.memory_bytes()
+    /// How many images to give one call, for the best throughput. On CUDA it is several batches, because each one's
+    /// upload then overlaps the replay before it.
+    pub fn appetite(&self) -> usize {
+        self.appetite
+    }
+
+    /// The program with its largest batch selected, its input and its output.
+    pub(crate) fn parts(&mut self) -> Result<(&mut Program, Tensor, Tensor)> {
+        self.program.select(0)?;
+        Ok((&mut self.program, self.variants[0].pixels, self.variants[0].logits))
     }
 
     /// Classifies letterboxed RGB `chips`, one after another, into a row of `logits` for each.
@@ -80,10 +99,14 @@ impl Session {
 
     fn replay(&mut self, mut chips: &[u8], mut logits: &mut [f32]) -> Result<()> {
         for (index, variant) in self.variants.iter().enumerate() {
-            while let Some(batch) = chips.split_off(..variant.batch * 3 * self.size * self.size) {
-                self.program.select(index)?;
-                self.program.write(variant.pixels, batch)?;
+            let bytes = variant.batch * 3 * self.size * self.size;
+            let mut batches = chips.split_off(..chips.len() / bytes * bytes).unwrap_or_default().chunks_exact(bytes);
+            let Some(first) = batches.next() else { continue };
+            self.program.select(index)?;
+            self.program.write(variant.pixels, first)?;
+            for next in batches.map(Some).chain([None]) {
                 self.program.run()?;
+                next.map_or(Ok(()), |next| self.program.write(variant.pixels, next))?;
                 self.program
                     .read(variant.logits, logits.split_off_mut(..variant.batch * self.classes).unwrap_or_default())?;
             }
@@ -111,8 +134,7 @@ impl Session {
 
     /// The class predicted for each sample. Fails with every unreadable image.
     pub fn predict(&mut self, samples: &[Sample], task: &str, progress: &dyn Progress) -> Result<Vec<usize>> {
-        let (size, batches) =
-            (self.size, samples.chunks(self.variants[0].batch).map(<[Sample]>::to_vec).collect::<Vec<_>>());
+        let (size, batches) = (self.size, samples.chunks(self.appetite).map(<[Sample]>::to_vec).collect::<Vec<_>>());
         let read = move |batch: Vec<Sample>| read_chips(batch.par_iter().map(|sample| sample.path.as_path()), size);
         let (mut predictions, mut errors) = (Vec::new(), Vec::new());
         progress.begin(task, Unit::Images, 0, samples.len() as u64);

@@ -1,4 +1,5 @@
-//! Antialiased bilinear scaling. Its arithmetic gives the same bytes as Pillow, which the PyTorch reference uses.
+//! Antialiased bilinear scaling. The arithmetic is that of Pillow, which the PyTorch reference uses. Pillow 13 takes
+//! the two axes of a tall picture in the other order, which can change a byte by one.
 
 use image::RgbImage;
 

@@ -6,36 +6,20 @@
 use super::{Architecture, Losses};
 use crate::engine::nn::{BatchNorm, Conv, Init, Linear, Mode, Parameters, Piece};
 use crate::engine::ops::cosine::{Goal, Pairing};
-use crate::engine::{DType, Result, State, Tape, Tensor};
+use crate::engine::{Result, State, Tape, Tensor};
 
 pub struct C2NetHead {
-    attend: Projection,
+    maps: usize,
+    /// The attention's scores and the features, by one 1×1 convolution and one batch norm.
+    project: Conv,
+    project_norm: BatchNorm,
     strip: State,
     /// It has no bias, which would cancel in eq. 9.
     effect: Linear,
-    reduce: Projection,
     frm: State,
     neck: BatchNorm,
     fc: Linear,
     proxies: State,
-}
-
-/// A 1×1 convolution and a batch norm in the trunk's precision, with an f32 result.
-struct Projection(Conv, BatchNorm);
-
-impl Projection {
-    fn new(parameters: &mut Parameters, name: &str, channels: [usize; 2]) -> Result<Self> {
-        Ok(Self(
-            Conv::new(parameters, name, channels, 1, 1)?,
-            BatchNorm::new(parameters, &format!("{name}_bn"), channels[1], 1.0)?,
-        ))
-    }
-
-    fn apply(&self, tape: &mut Tape, trunk: Tensor, mode: Mode) -> Result<Tensor> {
-        let projected = self.0.apply(tape, trunk)?;
-        let normalised = self.1.apply(tape, projected, None, false, mode)?;
-        tape.cast(normalised, DType::F32)
-    }
 }
 
 /// The weight and bias of one of the small convolutions inside a fused op.
@@ -66,39 +50,43 @@ impl C2NetHead {
         ];
         let xavier = Init::Uniform((6.0 / (classes * n + d) as f32).sqrt());
         Ok(Self {
-            attend: Projection::new(parameters, "attend", [channels, m])?,
+            maps: m,
+            project: Conv::new(parameters, &[("attend", m), ("reduce", d)], channels, 1, 1)?,
+            project_norm: BatchNorm::new(parameters, &[("attend_bn", m), ("reduce_bn", d)], 1.0)?,
             strip: parameters.declare_flat(strip.concat())?,
             effect: Linear::new(parameters, "effect", [channels, classes], false)?,
-            reduce: Projection::new(parameters, "reduce", [channels, d])?,
             frm: parameters.declare_flat(frm.concat())?,
-            neck: BatchNorm::new(parameters, "neck", d, 1.0)?,
+            neck: BatchNorm::new(parameters, &[("neck", d)], 1.0)?,
             fc: Linear::new(parameters, "fc", [d, classes], true)?,
             proxies: parameters
                 .declare(&[classes, n, d], vec![Piece::new("proxies".into(), &[classes, n, d], xavier)])?,
         })
     }
 
-    fn attention(&self, tape: &mut Tape, trunk: Tensor, mode: Mode) -> Result<Tensor> {
-        let (scores, weights) = (self.attend.apply(tape, trunk, mode)?, tape.state(&self.strip));
-        tape.strip_attention(scores, weights)
+    fn projection(&self, tape: &mut Tape, trunk: Tensor, mode: Mode) -> Result<Tensor> {
+        let projected = self.project.apply(tape, trunk)?;
+        self.project_norm.apply(tape, projected, None, false, mode)
     }
 
-    fn embed(&self, tape: &mut Tape, trunk: Tensor, attention: Tensor, mode: Mode) -> Result<Tensor> {
-        let (features, weights) = (self.reduce.apply(tape, trunk, mode)?, tape.state(&self.frm));
-        let refined = tape.frm(features, attention, weights)?;
-        self.neck.apply(tape, refined, None, false, mode)
+    /// The attention maps, and the features that they will gate.
+    fn attend(&self, tape: &mut Tape, trunk: Tensor, mode: Mode) -> Result<(Tensor, Tensor)> {
+        let (projected, weights) = (self.projection(tape, trunk, mode)?, tape.state(&self.strip));
+        let [scores, features] = tape.split(projected, self.maps)?;
+        Ok((tape.layer("strip").strip_attention(scores, weights)?, features))
     }
 
     pub fn logits(&self, tape: &mut Tape, trunk: Tensor) -> Result<Tensor> {
-        let attention = self.attention(tape, trunk, Mode::Inference)?;
-        let feature = self.embed(tape, trunk, attention, Mode::Inference)?;
+        let (projected, strip, frm) =
+            (self.projection(tape, trunk, Mode::Inference)?, tape.state(&self.strip), tape.state(&self.frm));
+        let refined = tape.layer("strip+frm").refine(projected, self.maps, strip, frm)?;
+        let feature = self.neck.apply(tape, refined, None, false, Mode::Inference)?;
         self.fc.apply(tape, feature)
     }
 
     /// `Y_A`, the first term of eq. 9.
     pub fn attention_logits(&self, tape: &mut Tape, trunk: Tensor) -> Result<Tensor> {
-        let attention = self.attention(tape, trunk, Mode::Inference)?;
-        let no_noise = tape.zeros_like(attention);
+        let (attention, _) = self.attend(tape, trunk, Mode::Inference)?;
+        let no_noise = tape.layer("regions").zeros_like(attention);
         let local = tape.region_pool(attention, trunk, no_noise)?.local;
         self.effect.apply(tape, local)
     }
@@ -111,23 +99,24 @@ impl C2NetHead {
         noise: Tensor,
         smoothing: f32,
     ) -> Result<Losses> {
-        let attention = self.attention(tape, trunk, Mode::Training)?;
-        let pooled = tape.region_pool(attention, trunk, noise)?;
-        let feature = self.embed(tape, trunk, attention, Mode::Training)?;
+        let ((attention, features), frm) = (self.attend(tape, trunk, Mode::Training)?, tape.state(&self.frm));
+        let pooled = tape.layer("regions").region_pool(attention, trunk, noise)?;
+        let refined = tape.layer("frm").frm(features, attention, frm)?;
+        let feature = self.neck.apply(tape, refined, None, false, Mode::Training)?;
         let (logits, effect) = (self.fc.apply(tape, feature)?, self.effect.apply(tape, pooled.effect)?);
         let proxies = tape.state(&self.proxies);
         let ([views, m, _], [classes, n, _]) = (tape.dims("c2net", pooled.regions)?, tape.dims("c2net", proxies)?);
         let each_pair = |size| Pairing::Within { size, group: 1 };
         let other_classes = Pairing::Within { size: classes * n, group: n };
         let terms = vec![
-            ("cls", tape.cross_entropy(logits, labels, smoothing)?),    // 25
-            ("effect", tape.cross_entropy(effect, labels, smoothing)?), // 10
-            ("region_dec", tape.pair_loss(pooled.regions, each_pair(m), Goal::Apart)?), // 12
-            ("region_agg", tape.pair_loss(pooled.regions, Pairing::Halves, Goal::Together)?), // 15
-            ("local_dec", tape.pair_loss(pooled.local, each_pair(views / 2), Goal::Apart)?), // 16
-            ("feature_agg", tape.proxy_loss(feature, proxies, labels)?), // 19
-            ("proxy_dec", tape.pair_loss(proxies, other_classes, Goal::Apart)?), // 20
-            ("proxy_agg", tape.pair_loss(proxies, each_pair(n), Goal::Together)?), // 21
+            ("cls", tape.layer("loss.cls").cross_entropy(logits, labels, smoothing)?), // 25
+            ("effect", tape.layer("loss.effect").cross_entropy(effect, labels, smoothing)?), // 10
+            ("region_dec", tape.layer("loss.region_dec").pair_loss(pooled.regions, each_pair(m), Goal::Apart)?), // 12
+            ("region_agg", tape.layer("loss.region_agg").pair_loss(pooled.regions, Pairing::Halves, Goal::Together)?), // 15
+            ("local_dec", tape.layer("loss.local_dec").pair_loss(pooled.local, each_pair(views / 2), Goal::Apart)?), // 16
+            ("feature_agg", tape.layer("loss.feature_agg").proxy_loss(feature, proxies, labels)?), // 19
+            ("proxy_dec", tape.layer("loss.proxy_dec").pair_loss(proxies, other_classes, Goal::Apart)?), // 20
+            ("proxy_agg", tape.layer("loss.proxy_agg").pair_loss(proxies, each_pair(n), Goal::Together)?), // 21
         ];
         Ok(Losses { terms, logits })
     }

@@ -3,18 +3,20 @@
 mod architecture;
 mod c2net;
 mod file;
+mod precision;
 pub mod pretrained;
 mod resnet;
 mod tensor_file;
 
 pub use architecture::{Architecture, Backbone, HeadKind};
+pub use precision::Precision;
 pub use tensor_file::{FORMAT, TensorFile};
 
 use crate::Result;
 use crate::engine::nn::{Init, Linear, Mode, Parameters, Piece};
 use crate::engine::ops::input::Normalisation;
 use crate::engine::random::Stream;
-use crate::engine::{self, DType, Device, Tape, Tensor};
+use crate::engine::{self, Device, Tape, Tensor};
 use c2net::C2NetHead;
 use resnet::ResNet;
 
@@ -55,7 +57,7 @@ pub struct Losses {
 
 impl Losses {
     pub fn total(&self, tape: &mut Tape) -> engine::Result<Tensor> {
-        self.terms[1..].iter().try_fold(self.terms[0].1, |total, &(_, term)| tape.add(total, term))
+        self.terms[1..].iter().try_fold(self.terms[0].1, |total, &(_, term)| tape.layer("loss").add(total, term))
     }
 }
 
@@ -122,7 +124,9 @@ impl Model {
         Ok(match (&self.head, branch) {
             (Head::C2Net(head), Branch::Main) => head.logits(tape, trunk)?,
             (Head::C2Net(head), Branch::Attention) => head.attention_logits(tape, trunk)?,
-            (Head::Linear(fc), Branch::Main) => tape.mean_pool(trunk).and_then(|pooled| fc.apply(tape, pooled))?,
+            (Head::Linear(fc), Branch::Main) => {
+                tape.layer("pool").mean_pool(trunk).and_then(|pooled| fc.apply(tape, pooled))?
+            }
             (Head::Linear(_), Branch::Attention) => {
                 return Err(crate::Error::Setting("a linear head has no attention branch".into()));
             }
@@ -146,29 +150,32 @@ impl Model {
         smoothing: f32,
     ) -> Result<Losses> {
         let trunk = self.backbone.apply(tape, views, Mode::Training)?;
+        self.head_losses(tape, trunk, labels, noise, smoothing)
+    }
+
+    /// The channels of the backbone's output.
+    pub fn trunk_channels(&self) -> usize {
+        self.backbone.channels()
+    }
+
+    /// The part of [`Model::losses`] that follows the backbone.
+    pub fn head_losses(
+        &self,
+        tape: &mut Tape,
+        trunk: Tensor,
+        labels: Tensor,
+        noise: Tensor,
+        smoothing: f32,
+    ) -> Result<Losses> {
         Ok(match &self.head {
             Head::C2Net(head) => head.losses(tape, trunk, labels, noise, smoothing)?,
             Head::Linear(fc) => {
-                let logits = tape.mean_pool(trunk).and_then(|pooled| fc.apply(tape, pooled))?;
-                Losses { terms: vec![("cls", tape.cross_entropy(logits, labels, smoothing)?)], logits }
+                let logits = tape.layer("pool").mean_pool(trunk).and_then(|pooled| fc.apply(tape, pooled))?;
+                Losses {
+                    terms: vec![("cls", tape.layer("loss.cls").cross_entropy(logits, labels, smoothing)?)],
+                    logits,
+                }
             }
         })
-    }
-}
-
-/// The type in which the backbone computes. Weights, statistics, the head and the losses stay in f32.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Precision {
-    /// bf16 where the hardware has it, and f32 elsewhere
-    Auto,
-    /// True f32, never TF32
-    F32,
-    Bf16,
-}
-
-impl Precision {
-    pub fn on(self, device: &Device) -> DType {
-        if self == Self::Bf16 || (self == Self::Auto && device.has_fast_bf16()) { DType::Bf16 } else { DType::F32 }
     }
 }

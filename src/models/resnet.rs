@@ -35,8 +35,8 @@ impl Unit {
     ) -> Result<Self> {
         let (outputs, kernel, stride) = shape;
         Ok(Self(
-            Conv::new(parameters, &format!("{BACKBONE_PREFIX}{conv}"), [inputs, outputs], kernel, stride)?,
-            BatchNorm::new(parameters, &format!("{BACKBONE_PREFIX}{norm}"), outputs, scale)?,
+            Conv::new(parameters, &[(&format!("{BACKBONE_PREFIX}{conv}"), outputs)], inputs, kernel, stride)?,
+            BatchNorm::new(parameters, &[(&format!("{BACKBONE_PREFIX}{norm}"), outputs)], scale)?,
         ))
     }
 
@@ -112,7 +112,7 @@ impl ResNet {
 
     pub fn apply(&self, tape: &mut Tape, images: Tensor, mode: Mode) -> Result<Tensor> {
         let stem = self.stem.apply(tape, images, None, true, mode)?;
-        let pooled = tape.max_pool(stem)?;
+        let pooled = tape.layer("backbone.maxpool").max_pool(stem)?;
         self.blocks.iter().try_fold(pooled, |x, block| block.apply(tape, x, mode))
     }
 }

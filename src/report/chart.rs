@@ -2,7 +2,8 @@
 
 use maud::{Markup, html};
 
-const COLOURS: [&str; 8] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#888888"];
+pub(crate) const COLOURS: [&str; 8] =
+    ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#888888"];
 const LEFT: f64 = 44.0;
 const TOP: f64 = 10.0;
 const WIDTH: f64 = 400.0;

@@ -5,6 +5,8 @@ mod history;
 mod page;
 mod scores;
 
+pub(crate) use chart::COLOURS;
 pub use history::History;
 pub use page::Report;
+pub(crate) use page::standalone_page;
 pub use scores::{ClassScore, Scores, percent};

@@ -13,6 +13,7 @@ figcaption { font-weight: 600 } svg text { font-size: 12px; fill: #555 } .legend
 table { border-collapse: collapse; font-variant-numeric: tabular-nums } .wide { overflow-x: auto }
 th, td { padding: 2px 10px; text-align: right } th:first-child { text-align: left } tbody th { font-weight: normal }
 .classes tr { border-bottom: 1px solid #e4e4e4 }
+.steps { font-size: 12px; white-space: nowrap } .steps tr > :nth-child(-n+4) { text-align: left }
 .confusion { font-size: 12px } .confusion tbody th { white-space: nowrap }
 .confusion td, .confusion thead th { padding: 2px; min-width: 1.7em; text-align: center } .confusion td { border: 1px solid #eee }
 ";
@@ -27,29 +28,33 @@ pub struct Report<'a> {
 impl Report<'_> {
     pub fn write(&self, path: &Path) -> Result<()> {
         let model = self.model;
-        let page = html! {
-            (DOCTYPE)
-            html lang="en" {
-                head { meta charset="utf-8"; title { "c2net report" } style { (PreEscaped(STYLE)) } }
-                body {
-                    h1 { "c2net report" }
-                    p { (format!("{:?}", model.head)) " head on " (model.backbone) " at " (model.size) " pixels, " (model.classes.len()) " classes." }
-                    @if let Some(history) = self.history {
-                        h2 { "Training" }
-                        (chart::by_epoch("Loss terms", &history.series(|name| name.starts_with("loss_"))))
-                        (chart::by_epoch("Accuracy", &history.series(|name| name.ends_with("accuracy"))))
-                    }
-                    @for (name, scores) in &self.scores {
-                        h2 { (name) }
-                        p { (scores.summary()) }
-                        (class_table(scores))
-                        (confusion_matrix(scores))
-                    }
-                }
+        let body = html! {
+            p { (format!("{:?}", model.head)) " head on " (model.backbone) " at " (model.size) " pixels, " (model.classes.len()) " classes." }
+            @if let Some(history) = self.history {
+                h2 { "Training" }
+                (chart::by_epoch("Loss terms", &history.series(|name| name.starts_with("loss_"))))
+                (chart::by_epoch("Accuracy", &history.series(|name| name.ends_with("accuracy"))))
+            }
+            @for (name, scores) in &self.scores {
+                h2 { (name) }
+                p { (scores.summary()) }
+                (class_table(scores))
+                (confusion_matrix(scores))
             }
         };
-        crate::files::write_text(path, &page.into_string())
+        crate::files::write_text(path, &standalone_page("c2net report", &body))
     }
+}
+
+pub(crate) fn standalone_page(title: &str, body: &Markup) -> String {
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head { meta charset="utf-8"; title { (title) } style { (PreEscaped(STYLE)) } }
+            body { h1 { (title) } (body) }
+        }
+    };
+    page.into_string()
 }
 
 fn class_table(scores: &Scores) -> Markup {

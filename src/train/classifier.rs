@@ -6,11 +6,11 @@ use super::splits::Splits;
 use super::{Settings, TrainingStep};
 use crate::classifier::{Session, SessionOptions};
 use crate::data::{Prefetch, Sample, read_chips, read_class_names};
+use crate::engine::Device;
 use crate::engine::nn::Parameter;
 use crate::engine::random::Stream;
-use crate::engine::{DType, Device};
 use crate::error::{AtPath, Error, Result};
-use crate::models::{Architecture, Model, Precision, TensorFile};
+use crate::models::{Architecture, Model, TensorFile};
 use crate::progress::Progress;
 use crate::report::{Report, Scores};
 use rayon::prelude::*;
@@ -52,6 +52,7 @@ struct ClassifierRecipe {
     model: Model,
     batch: usize,
     step: TrainingStep,
+    next_is_loaded: bool,
     session: Session,
 }
 
@@ -66,10 +67,7 @@ fn settle_settings(request: &Request<'_>, device: &Device) -> Result<Settings> {
         return Ok(original);
     }
     let settings = Settings::resolve(&request.given)?;
-    Ok(Settings {
-        precision: if settings.precision.on(device) == DType::Bf16 { Precision::Bf16 } else { Precision::F32 },
-        ..settings
-    })
+    Ok(Settings { precision: settings.precision.for_training(device)?.into(), ..settings })
 }
 
 fn starting_model(
@@ -119,7 +117,8 @@ impl Training {
         let step = TrainingStep::new(&model, &settings, batch)?;
         let session =
             Session::new(&model, SessionOptions { precision: settings.precision, ..SessionOptions::default() })?;
-        let recipe = ClassifierRecipe { settings, splits, fingerprint, model, batch, step, session };
+        let recipe =
+            ClassifierRecipe { settings, splits, fingerprint, model, batch, step, next_is_loaded: false, session };
         if let Some(file) = checkpoint {
             file.load_all(&recipe.tensors().iter().collect::<Vec<_>>())?;
         }
@@ -201,8 +200,18 @@ impl Recipe for ClassifierRecipe {
         Prefetch::new(batches.into_iter().map(read), 3)
     }
 
-    fn step(&mut self, (chips, labels): &Self::Batch, step: u64, rate: f64) -> Result<Measures> {
-        self.step.run(chips, labels, step, rate)?;
+    fn step(
+        &mut self,
+        (chips, labels): &Self::Batch,
+        next: Option<&Self::Batch>,
+        step: u64,
+        rate: f64,
+    ) -> Result<Measures> {
+        if !std::mem::replace(&mut self.next_is_loaded, next.is_some()) {
+            self.step.load(chips)?;
+        }
+        self.step.start(labels, step, rate)?;
+        next.map_or(Ok(()), |(chips, _)| self.step.load(chips))?;
         self.step.measures()
     }
 

@@ -22,7 +22,8 @@ pub trait Recipe {
     fn epoch_shape(&self) -> (u64, u64);
     /// The batches of `epoch`, less the first `skip`. Both count from 0.
     fn batches(&self, epoch: u64, skip: u64) -> impl Iterator<Item = Result<Self::Batch>> + use<Self>;
-    fn step(&mut self, batch: &Self::Batch, step: u64, rate: f64) -> Result<Measures>;
+    /// `next` is the batch of the following call, if that is known, so that its upload can overlap this step.
+    fn step(&mut self, batch: &Self::Batch, next: Option<&Self::Batch>, step: u64, rate: f64) -> Result<Measures>;
     fn validate(&mut self, progress: &dyn Progress) -> Result<Measures>;
     fn save_checkpoint(&self, path: &Path, position: &Position) -> Result<()>;
 }
@@ -89,12 +90,14 @@ fn run_epochs(
         let (name, done) = (format!("epoch {}/{epochs}", epoch + 1), position.step - epoch * per_epoch);
         let (started, earlier_seconds) = (Instant::now(), position.seconds);
         progress.begin(&name, Unit::Images, done * images, per_epoch * images);
-        for batch in recipe.batches(epoch, done) {
+        let mut batches = recipe.batches(epoch, done).peekable();
+        while let Some(batch) = batches.next() {
             if stop.load(Ordering::Relaxed) {
                 recipe.save_checkpoint(&folder.file(CHECKPOINT), position)?;
                 return Ok(Ending::Interrupted);
             }
-            let measures = recipe.step(&batch?, position.step, schedule.rate(position.step))?;
+            let next = batches.peek().and_then(|next| next.as_ref().ok());
+            let measures = recipe.step(&batch?, next, position.step, schedule.rate(position.step))?;
             position.add_step(measures)?;
             position.seconds = earlier_seconds + started.elapsed().as_secs_f64();
             progress.advance(images);

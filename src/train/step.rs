@@ -34,9 +34,11 @@ fn record(model: &Model, settings: &Settings, batch: usize) -> Result<(Tape, Opt
     let (mut tape, size) = (Tape::new(), model.architecture().size);
     let pixels = tape.input(Spec::new(DType::U8, &[batch, size, size, 3]));
     let [labels, key] = [2 * batch, 4].map(|length| tape.input(Spec::new(DType::U32, &[length])));
-    let (draws, noise) =
-        (tape.uniform(key, 0, &[2 * batch, DRAWS])?, tape.uniform(key, 1, &model.noise_shape(2 * batch))?);
-    let views = tape.views(pixels, Some(draws), NORMALISATION, settings.precision.on(model.device()))?;
+    let (draws, noise) = (
+        tape.layer("input").uniform(key, 0, &[2 * batch, DRAWS])?,
+        tape.uniform(key, 1, &model.noise_shape(2 * batch))?,
+    );
+    let views = tape.views(pixels, Some(draws), NORMALISATION, settings.precision.for_training(model.device())?)?;
     let losses = model.losses(&mut tape, views, labels, noise, settings.label_smoothing as f32)?;
     let total = losses.total(&mut tape)?;
     let update = optimizer.minimise(&mut tape, total)?;
@@ -70,21 +72,41 @@ impl TrainingStep {
         &self.optimizer
     }
 
-    pub fn memory_bytes(&self) -> usize {
-        self.program.memory_bytes()
+    pub(crate) fn program(&mut self) -> &mut Program {
+        &mut self.program
     }
 
     /// Takes step number `step` on letterboxed RGB `chips`, and returns the total loss.
     pub fn run(&mut self, chips: &[u8], labels: &[u32], step: u64, rate: f64) -> Result<f32> {
+        self.load(chips)?;
+        self.start(labels, step, rate)?;
+        self.loss()
+    }
+
+    /// The images of the next step. On CUDA their upload overlaps a step that has been started.
+    pub fn load(&mut self, chips: &[u8]) -> Result<()> {
+        Ok(self.program.write(self.handles.pixels, chips)?)
+    }
+
+    /// On CUDA it returns once the step is queued.
+    pub fn start(&mut self, labels: &[u32], step: u64, rate: f64) -> Result<()> {
+        self.describe(labels, step, rate)?;
+        Ok(self.program.run()?)
+    }
+
+    /// Sets the inputs of the next step, other than its images.
+    pub(crate) fn describe(&mut self, labels: &[u32], step: u64, rate: f64) -> Result<()> {
         if 2 * labels.len() != self.labels.len() {
             return Err(crate::Error::Setting(format!("a step takes {} labels", self.labels.len() / 2)));
         }
         self.labels.chunks_exact_mut(labels.len()).for_each(|view| view.copy_from_slice(labels));
-        self.program.write(self.handles.pixels, chips)?;
         self.program.write(self.handles.labels, &self.labels)?;
         self.program.write(self.handles.key, &random_key(self.seed, step))?;
-        self.handles.update.set_rate(&mut self.program, rate, step)?;
-        self.program.run()?;
+        Ok(self.handles.update.set_rate(&mut self.program, rate, step)?)
+    }
+
+    /// Waits for the last step's total loss.
+    pub fn loss(&mut self) -> Result<f32> {
         Ok(self.program.read_scalar(self.handles.total)?)
     }
 

@@ -1,6 +1,6 @@
-//! `predict`, `eval`, `doctor` and `c2net-bench`, as users run them.
+//! `predict`, `eval` and `doctor`, as users run them.
 
-use crate::support::{BENCH, C2NET, Workspace, encode, finish};
+use crate::support::{C2NET, Workspace, encode, finish};
 use c2net::classifier::probe::distance;
 use image::ImageFormat;
 use serde_json::{Value, json};
@@ -136,21 +136,15 @@ fn wrong_usage_is_status_two() {
 }
 
 #[test]
-fn doctor_tests_the_processor_with_the_kernels_asked_for() {
-    let report = Workspace::new().c2net("doctor --isa portable --threads 1").succeeds().stdout;
-    assert!(report.contains("cpu (portable, 1 thread): self-test passed") && report.contains("cuDNN"), "{report}");
+fn f16_is_refused_on_the_cpu_and_in_training() {
+    let workspace = workspace();
+    workspace.c2net("predict model data --precision f16").fails(2, &["f16 runs only on CUDA"]);
+    workspace.c2net("train data --out run --precision f16").fails(2, &["f16 is for inference"]);
+    workspace.c2net("eval model data --precision f32,bf16").fails(2, &["one --precision"]);
 }
 
 #[test]
-fn bench_times_each_batch() {
-    for work in ["", "--train"] {
-        let arguments = format!(
-            "run {work} --device cpu --backbone resnet18 --size 32 --batch 1,3 --warmup 0 --duration 0 --format json"
-        );
-        let rows: Vec<Value> =
-            serde_json::from_str(&finish(&mut Workspace::new().command(BENCH, &arguments)).succeeds().stdout).unwrap();
-        assert_eq!([&rows[0]["batch"], &rows[1]["batch"]], [1, 3]);
-        assert!(rows[1]["latency_ms"]["p50"].as_f64() <= rows[1]["latency_ms"]["max"].as_f64());
-        assert!(rows[1]["peak_memory_bytes"].as_u64() > rows[0]["peak_memory_bytes"].as_u64());
-    }
+fn doctor_tests_the_processor_with_the_kernels_asked_for() {
+    let report = Workspace::new().c2net("doctor --isa portable --threads 1").succeeds().stdout;
+    assert!(report.contains("cpu (portable, 1 thread): self-test passed") && report.contains("cuDNN"), "{report}");
 }

@@ -1,7 +1,7 @@
 //! Every kernel compiles for every target, cleanly and without spills.
 
-use crate::support::nvidia_folder;
-use c2net::engine::device::cuda::images::{IMAGES, Parameter, SOURCES, signatures};
+use crate::support::{Workspace, finish, nvidia_folder};
+use c2net::engine::device::cuda::images::{IMAGES, Parameter, SOURCES, resources, signatures};
 use c2net::engine::device::cuda::nvrtc::Nvrtc;
 
 #[test]
@@ -15,6 +15,9 @@ fn every_kernel_is_embedded_for_every_target_without_spills() {
         for cubin in image.cubins {
             let clean = cubin.log.matches(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads").count();
             let fine = clean == signatures(image.ptx).len() && !cubin.log.contains("warning");
+            assert!(
+                signatures(image.ptx).iter().all(|kernel| resources(cubin.log, &kernel.symbol).unwrap().registers > 0)
+            );
             assert!(fine, "{}.cu for sm_{}:\n{}", image.family, cubin.target, cubin.log);
         }
     }
@@ -31,4 +34,59 @@ fn signatures_come_from_the_compiled_module_and_errors_name_the_line() {
     assert_eq!(kernels[0].name, "c2net::toy::f32x1::one");
     assert_eq!(kernels[0].parameters, [Parameter::Pointer, Parameter::Int, Parameter::Float, Parameter::Other]);
     assert!(compile("\nnot C++").err().unwrap().contains("toy.cu(2)"));
+}
+
+#[test]
+fn memory_bound_kernels_move_16_bytes_at_a_time() {
+    let (Some(nvidia), workspace) = (nvidia_folder("disassembling the kernels"), Workspace::new()) else { return };
+    // What a kernel reads or writes only a little of, or gathers, may be narrow.
+    let only_loads = ["sums", "squares"];
+    let only_stores = ["fill", "augment"];
+    let not_memory_bound = ["finish_statistics", "finish_gradient", "finish_norm", "forward"];
+    let mut checked = 0;
+    for (image, cubin) in IMAGES.iter().flat_map(|image| image.cubins.iter().map(move |cubin| (image, cubin))) {
+        let wide = |name: &str| !name.contains("x1::") || image.family == "optimizer";
+        let kernels: Vec<_> = signatures(image.ptx).into_iter().filter(|kernel| wide(&kernel.name)).collect();
+        if kernels.is_empty() || ![87, 90].contains(&cubin.target) {
+            continue;
+        }
+        workspace.write("kernels.cubin", cubin.code);
+        let listing = finish(
+            &mut workspace.command(nvidia.join("cu13/bin/nvdisasm").to_str().unwrap(), "--print-code kernels.cubin"),
+        )
+        .succeeds()
+        .stdout;
+        for kernel in kernels {
+            let name = kernel.name.rsplit("::").next().unwrap();
+            if not_memory_bound.contains(&name) {
+                continue;
+            }
+            let code =
+                listing.split_once(&format!("\n.text.{}:", kernel.symbol)).unwrap().1.split("//-----").next().unwrap();
+            // Pointers that come from a table give generic accesses, LD and ST, in place of LDG and STG.
+            let has = |instruction: &str| {
+                code.split_whitespace()
+                    .any(|word| word.replace("G.", ".").starts_with(instruction) && word.contains(".128"))
+            };
+            assert!(
+                has("LD.") || only_stores.contains(&name),
+                "{} has no 128-bit load on sm_{}",
+                kernel.name,
+                cubin.target
+            );
+            assert!(
+                has("ST.") || only_loads.contains(&name),
+                "{} has no 128-bit store on sm_{}",
+                kernel.name,
+                cubin.target
+            );
+            // In 16 bits the activations are the only 2-byte things, so none may go singly.
+            let narrow = code
+                .split_whitespace()
+                .any(|word| (word.starts_with("LDG") || word.starts_with("STG")) && word.contains("U16"));
+            assert!(!narrow || name == "pack_filter", "{} moves single elements on sm_{}", kernel.name, cubin.target);
+            checked += 1;
+        }
+    }
+    assert!(checked > 100, "{checked}");
 }

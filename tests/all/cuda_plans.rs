@@ -7,7 +7,7 @@ use c2net::engine::device::cuda::{Recipe, Work};
 use c2net::engine::program::lower;
 use c2net::engine::tape::Target;
 use c2net::engine::{DType, Device, Spec, Tape};
-use c2net::models::{Architecture, Backbone, Branch, Model, Precision};
+use c2net::models::{Architecture, Backbone, Branch, Model};
 use c2net::train::{Settings, TrainingStep};
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,11 +18,12 @@ fn model_tapes() -> Vec<Tape> {
         [(Backbone::Resnet18, 128), (Backbone::Resnet34, 128), (Backbone::Resnet50, 224), (Backbone::Resnet101, 224)]
     {
         let model = Model::random(Architecture::numbered(23, backbone, size), &cpu, 0).unwrap();
-        for precision in [Precision::F32, Precision::Bf16] {
-            tapes.push(TrainingStep::tape(&model, &Settings { precision, ..Settings::default() }, 16).unwrap());
-            for batch in [1, 16] {
+        for dtype in [DType::F32, DType::Bf16, DType::F16] {
+            // Training in f16 is refused.
+            tapes.extend(TrainingStep::tape(&model, &Settings { precision: dtype.into(), ..Settings::default() }, 16));
+            for batch in [1, 16, 256] {
                 let mut tape = Tape::new();
-                let views = tape.input(Spec::new(precision.on(&cpu), &[batch, size, size, 3]));
+                let views = tape.input(Spec::new(dtype, &[batch, size, size, 3]));
                 let logits = model.logits(&mut tape, views, Branch::Main).unwrap();
                 tape.output(logits);
                 tapes.push(tape);
@@ -35,7 +36,7 @@ fn model_tapes() -> Vec<Tape> {
 fn plans(planner: &Planner, tapes: &[Tape]) -> Vec<Arc<Plan>> {
     let mut plans = HashMap::new();
     for step in tapes.iter().flat_map(|tape| lower(tape.clone(), Target::Cuda).steps) {
-        for work in Recipe::of(&*step.kernel, planner).unwrap().work {
+        for work in Recipe::of(&*step.kernel, planner, None).unwrap().work {
             if let Work::Convolution { plan, .. } = work {
                 plans.insert(plan.convolution, plan);
             }
@@ -51,7 +52,7 @@ fn every_convolution_has_a_plan_on_every_card() {
     }
     let cpu = Device::cpu(1).unwrap();
     let (models, cases) =
-        (model_tapes(), small_cases().iter().map(|case| case.record(&cpu).unwrap().tape).collect::<Vec<_>>());
+        (model_tapes(), small_cases(true).iter().map(|case| case.record(&cpu).unwrap().tape).collect::<Vec<_>>());
     let cards: Vec<_> = std::fs::read_dir("tests/cards").unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(cards.len() >= 4);
     for card in cards {
@@ -64,15 +65,18 @@ fn every_convolution_has_a_plan_on_every_card() {
             count(&|plan| plan.engine.compiled_at_run_time),
             planned.iter().map(|plan| plan.workspace_bytes).max().unwrap(),
         );
-        let slow = count(&|plan| plan.convolution.dtype == DType::Bf16 && !plan.engine.tensor_cores);
+        let slow = count(&|plan| plan.convolution.dtype != DType::F32 && !plan.engine.tensor_cores);
         println!(
-            "{card}: {} plans, {fused} fused, {compiled} compiled at run time, {slow} bf16 without tensor cores, workspace to {} MiB",
+            "{card}: {} plans, {fused} fused, {compiled} compiled at run time, {slow} 16-bit without tensor cores, workspace to {} MiB",
             planned.len(),
             workspace >> 20
         );
-        assert!(fused > 0 && workspace <= 256 << 20, "{card}");
+        let fused_f16 =
+            count(&|plan| matches!(plan.convolution.pass, Pass::Fused { .. }) && plan.convolution.dtype == DType::F16);
+        println!("{card}: {fused_f16} of the fused plans are f16");
+        assert!(fused_f16 > 0 && workspace <= 256 << 20, "{card}");
         for plan in planned {
-            let wants_tensor_cores = plan.convolution.dtype == DType::Bf16;
+            let wants_tensor_cores = plan.convolution.dtype != DType::F32;
             assert!(
                 plan.engine.repeatable && plan.engine.tensor_cores == wants_tensor_cores,
                 "{card}: {:?} got {:?}",

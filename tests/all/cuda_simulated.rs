@@ -1,15 +1,11 @@
 //! The shipped programs and kernels on the simulated driver. This proves logic, and nothing about speed.
 
-use crate::simulator::Simulator;
+use crate::simulator::{Simulator, logged};
 use crate::support::{BENCH, C2NET, Workspace, finish};
 use c2net::classifier::probe::distance;
 use c2net::engine::device::cuda::FOLDER_VARIABLE;
 use c2net::engine::device::cuda::images::{IMAGES, signatures};
 use serde_json::Value;
-
-fn logged(workspace: &Workspace, event: &str) -> usize {
-    workspace.text("simulator.log").lines().filter(|line| *line == event).count()
-}
 
 fn every_op_passes(order: &str) {
     let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
@@ -17,10 +13,12 @@ fn every_op_passes(order: &str) {
         finish(simulator.command(&workspace, BENCH, "check --groups ops --device cuda").env("SIMULATOR_ORDER", order))
             .succeeds();
     assert!(checked.stdout.contains("0 failed on cuda:0 (simulated card)"));
-    // It is the same in both variants of its file, and only one copy is used.
-    let untyped = |name: &str| name.ends_with("bf16x1::uniform");
-    for kernel in IMAGES.iter().flat_map(|image| signatures(image.ptx)).filter(|kernel| !untyped(&kernel.name)) {
-        assert!(logged(&workspace, &format!("launch {}", kernel.name)) > 0, "no case launches {}", kernel.name);
+    for kernel in IMAGES.iter().flat_map(|image| signatures(image.ptx)) {
+        assert!(
+            logged(&workspace, &format!("run {} {}", kernel.name, kernel.threads)) > 0,
+            "no case launches {}",
+            kernel.name
+        );
     }
 }
 
@@ -55,8 +53,8 @@ fn check_goes_on_past_a_wrong_a_crashing_and_a_hanging_kernel() {
     let results: Value = serde_json::from_slice(&workspace.read("c2net-check.json")).unwrap();
     let statuses: Vec<&str> =
         results["cases"].as_array().unwrap().iter().map(|case| case["status"].as_str().unwrap()).collect();
-    assert_eq!(statuses, ["failed", "failed", "crashed", "passed", "passed", "crashed"]);
-    assert!(checked.stdout.lines().last().unwrap().starts_with("2 passed and 4 failed"));
+    assert_eq!(statuses, ["failed", "failed", "crashed", "passed", "passed", "crashed", "passed", "passed", "passed"]);
+    assert!(checked.stdout.lines().last().unwrap().starts_with("5 passed and 4 failed"));
 }
 
 #[test]
@@ -104,7 +102,7 @@ fn auto_takes_a_card_that_passes_its_self_test_and_remembers_it() {
         ["", "", "--device cpu"].map(|options| finish(&mut predict(simulator, &workspace, options)).succeeds());
     assert!(first.stderr.contains("device: cuda:0 (simulated card)") && second.stderr == first.stderr);
     // Only the self-test runs in bf16, twice.
-    assert_eq!(logged(&workspace, "launch c2net::input::bf16x1::views"), 2);
+    assert_eq!(logged(&workspace, "run c2net::input::bf16x8::normalise"), 2);
     let [on_card, on_cpu] =
         [first, cpu].map(|run| serde_json::from_value::<Vec<f32>>(run.json_lines()[0]["logits"].clone()).unwrap());
     assert!(distance(&on_card, &on_cpu) < 1e-4);
@@ -121,6 +119,33 @@ fn auto_passes_over_a_card_that_answers_wrongly_and_says_why() {
     assert!(
         doctor.stdout.contains("simulated card, sm_90") && doctor.stdout.contains("cuda:0 (simulated card) in bf16")
     );
+}
+
+#[test]
+fn the_train_command_on_the_card_follows_the_cpu() {
+    let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
+    workspace.ships("data", &[("a", 3), ("b", 3)]);
+    workspace.model("start", &["a", "b"]);
+    let options = "--init start --batch 2 --epochs 1 --val-fraction 0 --precision f32 --optimizer sgd --lr 1e-5";
+    let train = |run: &str, device: &str| {
+        simulator.command(&workspace, C2NET, &format!("train data --out {run} --device {device} {options}"))
+    };
+    let losses = ["cuda", "cpu"].map(|device| {
+        finish(&mut train(device, device)).succeeds();
+        let metrics = workspace.text(&format!("{device}/metrics.csv"));
+        metrics
+            .lines()
+            .nth(1)
+            .unwrap()
+            .split(',')
+            .skip(1)
+            .take(9)
+            .map(|cell| cell.parse().unwrap())
+            .collect::<Vec<f32>>()
+    });
+    assert!(distance(&losses[0], &losses[1]) < 1e-3, "{losses:?}");
+    // The second and third batches were uploaded while the step before them ran.
+    assert!(logged(&workspace, "copy") >= 2);
 }
 
 #[test]

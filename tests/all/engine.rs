@@ -147,7 +147,7 @@ fn inference_folds_every_norm_that_follows_a_convolution_and_drops_dead_ops() {
     tape.output(logits);
     let steps = lower(tape, Target::Cuda).steps;
     let count = |kernel: &str| steps.iter().filter(|step| format!("{:?}", step.kernel).starts_with(kernel)).count();
-    assert_eq!([count("PackedConv"), count("FrozenNorm"), count("RegionPool")], [22, 1, 0]);
+    assert_eq!([count("PackedConv"), count("FrozenNorm"), count("RegionPool")], [21, 1, 0]);
 }
 
 #[test]

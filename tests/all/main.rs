@@ -1,6 +1,8 @@
 //! The integration tests, in one executable so that they link once.
 
+mod bench;
 mod commands;
+mod cuda_bench;
 mod cuda_compile;
 mod cuda_plans;
 mod cuda_simulated;

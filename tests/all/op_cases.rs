@@ -2,8 +2,8 @@
 
 use crate::support::skipped;
 use c2net::check::{Case, WholeModel, model_cases, small_cases};
-use c2net::engine::Device;
 use c2net::engine::device::cpu::Isa;
+use c2net::engine::{DType, Device};
 use c2net::models::{Architecture, Backbone, Precision};
 
 fn assert_all_pass(cases: &[Case], device: &Device) {
@@ -17,7 +17,7 @@ fn assert_all_pass(cases: &[Case], device: &Device) {
 
 fn small_cases_on(isa: Isa) {
     match Device::cpu_with(2, isa) {
-        Ok(device) => assert_all_pass(&small_cases(), &device),
+        Ok(device) => assert_all_pass(&small_cases(false), &device),
         Err(error) => skipped(&format!("the op cases on {isa}: {error}")),
     }
 }
@@ -49,16 +49,16 @@ fn avx512_emulated() {
 
 #[test]
 fn every_shape_of_resnet50() {
-    for precision in [Precision::F32, Precision::Bf16] {
-        let cases = model_cases(&Architecture::numbered(23, Backbone::Resnet50, 224), precision, 1).unwrap();
+    for dtype in [DType::F32, DType::Bf16] {
+        let cases = model_cases(&Architecture::numbered(23, Backbone::Resnet50, 224), dtype, 1).unwrap();
         assert_all_pass(&cases, &Device::cpu(2).unwrap());
     }
 }
 
 #[test]
 fn every_shape_of_resnet18_with_the_widest_tiles() {
-    for (precision, isa) in [(Precision::F32, Isa::best()), (Precision::Bf16, Isa::Avx512Emulated)] {
-        let cases = model_cases(&Architecture::numbered(23, Backbone::Resnet18, 128), precision, 4).unwrap();
+    for (dtype, isa) in [(DType::F32, Isa::best()), (DType::Bf16, Isa::Avx512Emulated)] {
+        let cases = model_cases(&Architecture::numbered(23, Backbone::Resnet18, 128), dtype, 4).unwrap();
         assert_all_pass(&cases, &Device::cpu_with(2, isa).unwrap());
     }
 }
@@ -67,7 +67,7 @@ fn every_shape_of_resnet18_with_the_widest_tiles() {
 fn gradients_match_finite_differences() {
     let mut checked = 0;
     // In f64 the two precisions are one graph, and bf16's coarse inputs would tie under the maximum.
-    for case in small_cases().iter().filter(|case| !case.name.contains("bf16")) {
+    for case in small_cases(false).iter().filter(|case| !case.name.contains("bf16")) {
         if let Some(verdict) = case.check_gradients().unwrap() {
             assert!(verdict.passed(), "{}: {}", case.name, verdict.detail);
             checked += 1;
@@ -79,7 +79,7 @@ fn gradients_match_finite_differences() {
 #[test]
 fn results_do_not_depend_on_the_thread_count() {
     let devices = [1, 5].map(|threads| Device::cpu(threads).unwrap());
-    for case in small_cases() {
+    for case in small_cases(false) {
         assert!(case.results(&devices[0]).unwrap() == case.results(&devices[1]).unwrap(), "{}", case.name);
     }
 }

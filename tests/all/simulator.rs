@@ -25,9 +25,7 @@ fn host_unit(family: &str, ptx: &str) -> String {
     let mut unit =
         format!("#include \"builtins.h\"\n{}static const bool enlisted[] = {{\n", nvrtc::unit(family, source));
     for kernel in signatures(ptx) {
-        let bound = ptx.split_once(&format!(".entry {}(", kernel.symbol)).unwrap().1.split_once(".maxntid ").unwrap().1;
-        let threads: String = bound.chars().take_while(char::is_ascii_digit).collect();
-        unit += &format!("simulator::enlist({:?}, {:?}, {threads}, {}),\n", kernel.symbol, kernel.name, kernel.name);
+        unit += &format!("simulator::enlist({:?}, {:?}, {}),\n", kernel.symbol, kernel.name, kernel.name);
     }
     unit + "};\n"
 }
@@ -72,12 +70,16 @@ fn build(nvidia: PathBuf) -> Simulator {
             ))
             .succeeds();
         });
-        let objects: String =
-            units.iter().filter(|name| **name != "cudnn.cpp").map(|name| format!("{name}.o ")).collect();
+        let objects: String = units
+            .iter()
+            .filter(|name| !["cudnn.cpp", "nvtx.cpp"].contains(&name.as_str()))
+            .map(|name| format!("{name}.o "))
+            .collect();
         // The sonames are the first names that cudarc tries, so a real driver on the machine is never reached.
         for link in [
             format!("{SANITIZERS} {objects} -Wl,-soname,libcuda.so -o libcuda.so.1"),
             "cudnn.cpp.o libcuda.so.1 -Wl,-soname,libcudnn.so -o libcudnn.so.9".into(),
+            format!("{SANITIZERS} nvtx.cpp.o libcuda.so.1 -o libnvtx3interop.so.1"),
             "-x c++ /dev/null -o libcublasLt.so.13".into(),
             "-x c++ /dev/null -o libcublasLt.so.12".into(),
         ] {
@@ -115,4 +117,9 @@ impl Simulator {
     pub fn folder(&self) -> &Path {
         &self.folder
     }
+}
+
+/// How many lines of the simulator's log start with `event`.
+pub fn logged(workspace: &Workspace, event: &str) -> usize {
+    workspace.text("simulator.log").lines().filter(|line| line.starts_with(event)).count()
 }

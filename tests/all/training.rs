@@ -49,9 +49,9 @@ fn learns_to_tell_ships_apart_and_writes_its_run() {
     workspace.ships("data/Train", &[("10", 16), ("3", 16), ("<i>", 16)]);
     workspace.ships("data/TEST", &[("10", 6), ("<i>", 6)]);
     workspace.write("names.csv", "\u{feff}Folder;Name\r\n3;tug, small\r\n\r\n10;=1+1\r\n<i>;<script>\r\n");
-    let run = workspace
-        .c2net(&format!("train data --out run {TINY} --batch 8 --epochs 8 --class-names names.csv"))
-        .succeeds();
+    // At 96 pixels the attention has nine positions to choose from.
+    let options = "--backbone resnet18 --size 96 --pretrained none --batch 8 --epochs 8 --class-names names.csv";
+    let run = workspace.c2net(&format!("train data --out run {options}")).succeeds();
     assert!(run.stdout.is_empty() && run.stderr.contains("epoch 8/8") && run.stderr.contains("images/s"));
     assert_eq!(
         names(&workspace, "run"),

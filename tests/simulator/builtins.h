@@ -29,6 +29,8 @@ inline int max(int a, int b) { return a > b ? a : b; }
 inline float rsqrtf(float value) { return 1.0f / std::sqrt(value); }
 inline void sincospif(float turns, float* sine, float* cosine) { *sine = std::sin(M_PI * turns), *cosine = std::cos(M_PI * turns); }
 inline unsigned round_to_bf16_pair(float low, float high) { return simulator::to_bf16(low) | unsigned(simulator::to_bf16(high)) << 16; }
+inline unsigned round_to_f16_pair(float low, float high) { return simulator::to_f16(low) | unsigned(simulator::to_f16(high)) << 16; }
+inline float f16_to_float(unsigned short bits) { return simulator::from_f16(bits); }
 
 namespace simulator {
 
@@ -37,9 +39,9 @@ void call(void (*kernel)(Parameters...), const uint64_t* cells, std::index_seque
     kernel(*reinterpret_cast<const Parameters*>(cells + Index)...);
 }
 
-template <class... Parameters> bool enlist(const char* symbol, const char* name, int most_threads, void (*kernel)(Parameters...)) {
+template <class... Parameters> bool enlist(const char* symbol, const char* name, void (*kernel)(Parameters...)) {
     const auto run = [kernel](const uint64_t* cells) { call(kernel, cells, std::index_sequence_for<Parameters...>{}); };
-    kernels()[symbol] = Kernel{name, most_threads, {Parameter{sizeof(Parameters), std::is_pointer_v<Parameters>}...}, run};
+    kernels()[symbol] = Kernel{name, {Parameter{sizeof(Parameters), std::is_pointer_v<Parameters>}...}, run};
     return true;
 }
 

@@ -1,7 +1,8 @@
 // A stand-in for cuDNN's backend API. It computes from the descriptors' dimensions and strides alone.
 //
 // Its heuristic puts engines first that must be passed over, and that fail if they are run. Like the real one it has
-// no fused engine for every shape: here, only where the channels are a multiple of 8.
+// no fused engine for every shape: here, only where the channels are a multiple of 8. With SIMULATOR_RIVAL it
+// also has a last engine that is fit to use, and is the fastest by the made-up clock.
 #include <cudnn_graph.h>
 
 #include <algorithm>
@@ -34,7 +35,7 @@ struct Descriptor {
     const Descriptor& part(Name name) const { return *one<Descriptor*>(name); }
 };
 
-enum Engine : int64_t { ROUNDS_INPUTS, UNREPEATABLE, GREEDY, TENSOR_CORES, PLAIN, ENGINE_COUNT };
+enum Engine : int64_t { ROUNDS_INPUTS, UNREPEATABLE, GREEDY, TENSOR_CORES, PLAIN, RIVAL };
 constexpr int64_t WORKSPACE_BYTES = 1001;
 
 size_t size_of(cudnnBackendAttributeType_t type) {
@@ -47,13 +48,14 @@ size_t size_of(cudnnBackendAttributeType_t type) {
 struct Tensor {
     int64_t id;
     std::vector<int64_t> sides, strides;
-    bool is_bf16, is_virtual;
+    cudnnDataType_t type;
+    bool is_virtual;
     std::vector<float> values;
 
     explicit Tensor(const Descriptor& tensor)
         : id(tensor.one<int64_t>(CUDNN_ATTR_TENSOR_UNIQUE_ID)), sides(tensor.list<int64_t>(CUDNN_ATTR_TENSOR_DIMENSIONS)),
           strides(tensor.list<int64_t>(CUDNN_ATTR_TENSOR_STRIDES)),
-          is_bf16(tensor.one<cudnnDataType_t>(CUDNN_ATTR_TENSOR_DATA_TYPE) == CUDNN_DATA_BFLOAT16),
+          type(tensor.one<cudnnDataType_t>(CUDNN_ATTR_TENSOR_DATA_TYPE)),
           is_virtual(tensor.one<char>(CUDNN_ATTR_TENSOR_IS_VIRTUAL)), values(sides.at(0) * sides.at(1) * sides.at(2) * sides.at(3)) {
         require(tensor.one<int64_t>(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT) == 16, "a tensor does not declare 16-byte alignment");
     }
@@ -62,7 +64,7 @@ struct Tensor {
     float* at(int64_t n, int64_t h, int64_t w) { return &values[((n % sides[0] * sides[2] + h % sides[2]) * sides[3] + w % sides[3]) * sides[1]]; }
 
     void transfer(char* memory, bool storing) {
-        int64_t last = 0, size = is_bf16 ? 2 : 4;
+        int64_t last = 0, size = type == CUDNN_DATA_FLOAT ? 4 : 2;
         for (int axis = 0; axis < 4; ++axis) last += (sides[axis] - 1) * strides[axis];
         require_device_memory(memory, (last + 1) * size);
         require(reinterpret_cast<uintptr_t>(memory) % 16 == 0, "a tensor is less aligned than it declares");
@@ -71,10 +73,11 @@ struct Tensor {
             const int64_t start = pixel / sides[3] / sides[2] * strides[0] + pixel / sides[3] % sides[2] * strides[2] + pixel % sides[3] * strides[3];
             for (int64_t c = 0; c < sides[1]; ++c, ++value) {
                 char* element = memory + (start + c * strides[1]) * size;
-                if (is_bf16 && storing) *reinterpret_cast<uint16_t*>(element) = to_bf16(*value);
-                else if (is_bf16) *value = __builtin_bit_cast(float, uint32_t(*reinterpret_cast<uint16_t*>(element)) << 16);
-                else if (storing) *reinterpret_cast<float*>(element) = *value;
-                else *value = *reinterpret_cast<float*>(element);
+                uint16_t* half = reinterpret_cast<uint16_t*>(element);
+                if (size == 4 && storing) *reinterpret_cast<float*>(element) = *value;
+                else if (size == 4) *value = *reinterpret_cast<float*>(element);
+                else if (storing) *half = type == CUDNN_DATA_HALF ? to_f16(*value) : to_bf16(*value);
+                else *value = type == CUDNN_DATA_HALF ? from_f16(*half) : __builtin_bit_cast(float, uint32_t(*half) << 16);
             }
         }
     }
@@ -170,10 +173,10 @@ bool has_engines(const Descriptor& graph) {
 }
 
 // The first operation's attributes that are tensors all have the graph's type, but for an f32 intermediate.
-bool is_bf16(const Descriptor& graph) {
+bool is_16_bit(const Descriptor& graph) {
     const Descriptor& first = graph.part(CUDNN_ATTR_OPERATIONGRAPH_OPS);
     for (Name name : {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X}) {
-        if (first.attributes.count(name)) return first.part(name).one<cudnnDataType_t>(CUDNN_ATTR_TENSOR_DATA_TYPE) == CUDNN_DATA_BFLOAT16;
+        if (first.attributes.count(name)) return first.part(name).one<cudnnDataType_t>(CUDNN_ATTR_TENSOR_DATA_TYPE) != CUDNN_DATA_FLOAT;
     }
     fail("a graph must start with a convolution");
 }
@@ -221,9 +224,10 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t const raw, Name 
     Descriptor** children = static_cast<Descriptor**>(values);
     if (name == CUDNN_ATTR_ENGINEHEUR_RESULTS) {
         Descriptor* graph = descriptor.one<Descriptor*>(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
-        *count = has_engines(*graph) ? std::min<int64_t>(room, ENGINE_COUNT) : 0;
+        *count = has_engines(*graph) ? std::min<int64_t>(room, RIVAL + !setting("SIMULATOR_RIVAL").empty()) : 0;
         const cudnnBackendNumericalNote_t notes[] = {CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC, CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP,
-                                                     CUDNN_NUMERICAL_NOTE_TENSOR_CORE, CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP};
+                                                     CUDNN_NUMERICAL_NOTE_TENSOR_CORE, CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP,
+                                                     is_16_bit(*graph) ? CUDNN_NUMERICAL_NOTE_TENSOR_CORE : CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP};
         for (int64_t engine = 0; engine < *count; ++engine) {
             children[engine]->set(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, engine);
             children[engine]->set(CUDNN_ATTR_ENGINE_OPERATION_GRAPH, graph);
@@ -244,7 +248,9 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t const raw, Name 
 cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t raw_plan, cudnnBackendDescriptor_t raw_pack) {
     Descriptor &plan = *static_cast<Descriptor*>(raw_plan), &pack = *static_cast<Descriptor*>(raw_pack);
     const Descriptor* graph = &engine_of(plan).part(CUDNN_ATTR_ENGINE_OPERATION_GRAPH);
-    require(engine_of(plan).one<int64_t>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX) == (is_bf16(*graph) ? TENSOR_CORES : PLAIN), "the wrong engine was chosen");
+    const int64_t engine = engine_of(plan).one<int64_t>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX);
+    require(engine == RIVAL || engine == (is_16_bit(*graph) ? TENSOR_CORES : PLAIN), "the wrong engine was chosen");
+    note("launch");
     require(plan.has_run || !is_capturing(handle->stream), "a plan is captured before its warm-up run");
     plan.has_run = true;
     const auto ids = pack.list<int64_t>(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS);
@@ -253,6 +259,8 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     enqueue(handle->stream, [=, workspace = pack.one<char*>(CUDNN_ATTR_VARIANT_PACK_WORKSPACE)] {
         require_device_memory(workspace, WORKSPACE_BYTES);
         std::memset(workspace, 0xff, WORKSPACE_BYTES);
+        note("run cudnn " + std::to_string(engine));
+        spend(engine == RIVAL ? 2e-3 : 5e-3);
         Run run;
         for (size_t i = 0; i < ids.size(); ++i) run.addresses[ids[i]] = pointers[i];
         for (const Descriptor* operation : graph->list<Descriptor*>(CUDNN_ATTR_OPERATIONGRAPH_OPS)) run.operate(*operation);

@@ -1,4 +1,5 @@
 // A stand-in for libcuda, at least as strict as the real one. Device memory is host memory.
+// streams.cpp has the streams, events and graphs.
 //
 //   SIMULATOR_CAPABILITY  90 for sm_90          SIMULATOR_DRIVER  13000 for CUDA 13.0
 //   SIMULATOR_MEMORY      the card's bytes      SIMULATOR_LOG     a file that gets a line for each event
@@ -9,64 +10,47 @@
 
 #include <cstdio>
 #include <cstring>
-#include <string_view>
 
 #include "simulator.h"
 
 using namespace simulator;
-using Work = std::vector<std::function<void()>>;
+
+// Their header is not in NVIDIA's runtime wheel.
+extern "C" CUresult cuProfilerStart(), cuProfilerStop();
 
 struct CUctx_st {} the_context;
 struct CUmod_st { std::string image; };
-struct CUgraph_st { Work work; };
-struct CUgraphExec_st { Work work; };
-struct CUstream_st { CUgraph_st* capture = nullptr; };
 
 namespace {
 
 bool started;
-int retained, captures, live_objects;
+int retained;
 thread_local int context_depth;
-std::map<uintptr_t, size_t> allocations;
+using Ranges = std::map<uintptr_t, size_t>;
+Ranges allocations, pinned;
 size_t allocated_bytes;
 
 long number(const char* name, const char* otherwise) { return std::stol(setting(name, otherwise)); }
 long capability() { return number("SIMULATOR_CAPABILITY", "90"); }
 size_t card_bytes() { return number("SIMULATOR_MEMORY", "8000000000"); }
 
-void note(const std::string& event) {
-    static FILE* log = std::fopen(setting("SIMULATOR_LOG").c_str(), "a");
-    if (log) std::fprintf(log, "%s\n", event.c_str()), std::fflush(log);
-}
-
 bool named(const Kernel& kernel, const char* variable) {
     return !setting(variable).empty() && kernel.name.find(setting(variable)) != std::string::npos;
 }
 
-void require_no_capture() {
-    require_context();
-    require(captures == 0, "an allocation, a synchronisation, a load or a pageable copy during a capture");
+bool holds(const Ranges& ranges, const void* start, size_t bytes) {
+    const uintptr_t address = reinterpret_cast<uintptr_t>(start);
+    const auto after = ranges.upper_bound(address);
+    return after != ranges.begin() && address + bytes <= std::prev(after)->first + std::prev(after)->second;
 }
 
-template <class Object> CUresult make(Object** handle, Object object) {
-    require_context();
-    *handle = new Object(std::move(object));
-    ++live_objects;
-    return CUDA_SUCCESS;
+void* at(CUdeviceptr address, size_t bytes) {
+    require_device_memory(reinterpret_cast<void*>(address), bytes);
+    return reinterpret_cast<void*>(address);
 }
 
-template <class Object> CUresult destroy(Object* handle) {
-    require_context();
-    delete handle;
-    --live_objects;
-    return CUDA_SUCCESS;
-}
-
-CUresult copy(void* target, const void* source, const void* on_device, size_t bytes, CUstream stream) {
-    require_no_capture();
-    require_device_memory(on_device, bytes);
-    enqueue(stream, [=] { std::memcpy(target, source, bytes); });
-    return CUDA_SUCCESS;
+CUresult load(CUmodule* module, const std::string& kind, std::string image) {
+    return note("module " + kind), ++live_objects, *module = new CUmod_st{std::move(image)}, CUDA_SUCCESS;
 }
 
 }  // namespace
@@ -85,21 +69,14 @@ std::map<std::string, Kernel>& kernels() {
 
 void require_context() { require(context_depth > 0 && retained > 0, "no context is current"); }
 
-void require_device_memory(const void* start, size_t bytes) {
-    const uintptr_t address = reinterpret_cast<uintptr_t>(start);
-    auto after = allocations.upper_bound(address);
-    const bool inside = after != allocations.begin() && address + bytes <= std::prev(after)->first + std::prev(after)->second;
-    require(inside, "a range is not inside a live allocation");
+void require_device_memory(const void* start, size_t bytes) { require(holds(allocations, start, bytes), "a range is not inside a live allocation"); }
+
+void note(const std::string& event) {
+    static FILE* log = std::fopen(setting("SIMULATOR_LOG").c_str(), "a");
+    if (log) std::fprintf(log, "%s\n", event.c_str()), std::fflush(log);
 }
 
-bool is_capturing(void* stream) { return static_cast<CUstream>(stream)->capture; }
-
-void enqueue(void* stream, std::function<void()> work) {
-    require_context();
-    require(stream, "the default stream is used");
-    if (is_capturing(stream)) static_cast<CUstream>(stream)->capture->work.push_back(std::move(work));
-    else work();
-}
+int live_objects;
 
 }  // namespace simulator
 
@@ -123,18 +100,18 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
 }
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice) {
-    require(--retained > 0 || (allocations.empty() && live_objects == 0), "memory, modules, streams or graphs have leaked");
+    require(--retained > 0 || (allocations.empty() && pinned.empty() && live_objects == 0), "memory or a handle has leaked");
     return CUDA_SUCCESS;
 }
 
 CUresult cuCtxPushCurrent(CUcontext context) { return ++context_depth, context == &the_context ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT; }
 CUresult cuCtxPopCurrent(CUcontext*) { return require_context(), --context_depth, CUDA_SUCCESS; }
-CUresult cuStreamCreate(CUstream* stream, unsigned) { return make(stream, {}); }
-CUresult cuStreamDestroy(CUstream stream) { return destroy(stream); }
-CUresult cuStreamSynchronize(CUstream) { return require_no_capture(), CUDA_SUCCESS; }
+CUresult cuProfilerStart() { return finish_all(), note("profiler start"), CUDA_SUCCESS; }
+CUresult cuProfilerStop() { return finish_all(), note("profiler stop"), CUDA_SUCCESS; }
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
     require_no_capture();
+    note("allocate");
     void* memory;
     if (bytes == 0) return CUDA_ERROR_INVALID_VALUE;
     if (allocated_bytes + bytes > card_bytes() || posix_memalign(&memory, 256, bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
@@ -146,37 +123,64 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
 
 CUresult cuMemFree(CUdeviceptr address) {
     require_no_capture();
+    finish_all();
     require(allocations.count(address), "freeing what is not allocated");
     allocated_bytes -= allocations.extract(address).mapped();
     return std::free(reinterpret_cast<void*>(address)), CUDA_SUCCESS;
 }
 
-CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t bytes, CUstream stream) {
-    require_device_memory(reinterpret_cast<void*>(address), bytes);
-    return enqueue(stream, [=] { std::memset(reinterpret_cast<void*>(address), value, bytes); }), CUDA_SUCCESS;
+CUresult cuMemHostAlloc(void** memory, size_t bytes, unsigned flags) {
+    require_no_capture();
+    require(flags == 0, "write-combined memory is slow to read");
+    note("allocate pinned");
+    *memory = std::memset(std::malloc(bytes), 0xff, bytes);
+    return pinned[reinterpret_cast<uintptr_t>(*memory)] = bytes, CUDA_SUCCESS;
 }
 
+CUresult cuMemFreeHost(void* memory) {
+    require_no_capture();
+    require(pinned.erase(reinterpret_cast<uintptr_t>(memory)), "freeing what is not pinned");
+    return std::free(memory), CUDA_SUCCESS;
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t bytes, CUstream stream) {
+    return enqueue(stream, [=] { std::memset(at(address, bytes), value, bytes); }), CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr target, CUdeviceptr source, size_t bytes, CUstream stream) {
+    note("copy");
+    return enqueue(stream, [=] { std::memcpy(at(target, bytes), at(source, bytes), bytes), spend(1e-3); }), CUDA_SUCCESS;
+}
+
+// Pinned memory is read or written only when the stream gets there. Pageable memory is done with on return.
 CUresult cuMemcpyHtoDAsync(CUdeviceptr target, const void* source, size_t bytes, CUstream stream) {
-    return copy(reinterpret_cast<void*>(target), source, reinterpret_cast<void*>(target), bytes, stream);
+    if (holds(pinned, source, bytes)) {
+        return note("upload pinned"), enqueue(stream, [=] { std::memcpy(at(target, bytes), source, bytes); }), CUDA_SUCCESS;
+    }
+    require_no_capture();
+    note("upload pageable");
+    enqueue(stream, [=, staged = std::string(static_cast<const char*>(source), bytes)] { staged.copy(static_cast<char*>(at(target, bytes)), bytes); });
+    return CUDA_SUCCESS;
 }
 
 CUresult cuMemcpyDtoHAsync(void* target, CUdeviceptr source, size_t bytes, CUstream stream) {
-    return copy(target, reinterpret_cast<void*>(source), reinterpret_cast<void*>(source), bytes, stream);
+    enqueue(stream, [=] { std::memcpy(target, at(source, bytes), bytes); });
+    return holds(pinned, target, bytes) ? (note("download pinned"), CUDA_SUCCESS) : (note("download pageable"), cuStreamSynchronize(stream));
 }
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
     require_no_capture();
     const char* bytes = static_cast<const char*>(image);
-    if (std::strncmp(bytes, ELFMAG, SELFMAG) != 0) return note("module ptx"), make(module, {bytes});
+    if (std::strncmp(bytes, ELFMAG, SELFMAG) != 0) return load(module, "ptx", bytes);
     Elf64_Ehdr header;
     std::memcpy(&header, image, sizeof header);
     // CUDA 13 moved the architecture up by one byte.
     const long target = header.e_flags >> (header.e_ident[EI_ABIVERSION] >= 8 ? 8 : 0) & 0xff;
     if (target / 10 != capability() / 10 || target > capability()) return CUDA_ERROR_NO_BINARY_FOR_GPU;
-    return note("module sm_" + std::to_string(target)), make(module, {std::string(bytes, header.e_shoff)});
+    return load(module, "sm_" + std::to_string(target), std::string(bytes, header.e_shoff));
 }
 
-CUresult cuModuleUnload(CUmodule module) { return destroy(module); }
+CUresult cuModuleUnload(CUmodule module) { return require_context(), delete module, --live_objects, CUDA_SUCCESS; }
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* symbol) {
     require_no_capture();
@@ -195,37 +199,19 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     const Kernel* kernel = reinterpret_cast<Kernel*>(function);
     require(grid_z == 1 && block_y == 1 && block_z == 1 && threads % 32 == 0 && !extra, "a launch shape that is not simulated");
     if (grid_x == 0 || grid_x >> 31 || grid_y == 0 || grid_y > 65535 || threads == 0) return CUDA_ERROR_INVALID_VALUE;
-    if (int(threads) > kernel->most_threads || shared_bytes > kernel->most_shared_bytes) return CUDA_ERROR_INVALID_VALUE;
+    if (threads > 1024 || shared_bytes > kernel->most_shared_bytes) return CUDA_ERROR_INVALID_VALUE;
     std::vector<uint64_t> cells(kernel->parameters.size());
     for (size_t i = 0; i < cells.size(); ++i) std::memcpy(&cells[i], parameters[i], kernel->parameters[i].bytes);
+    note("launch");
     enqueue(stream, [=] {
         for (size_t i = 0; i < cells.size(); ++i) {
             if (kernel->parameters[i].is_pointer && cells[i]) require_device_memory(reinterpret_cast<void*>(cells[i]), 1);
         }
-        note("launch " + kernel->name);
+        note("run " + kernel->name + " " + std::to_string(threads));
+        spend(1e-3);
         require(!named(*kernel, "SIMULATOR_CRASH"), "crashing as asked");
         while (named(*kernel, "SIMULATOR_HANG")) sleep(1);
         if (!named(*kernel, "SIMULATOR_SKIP")) run_grid(*kernel, cells.data(), {grid_x, grid_y, 1}, threads, shared_bytes);
     });
-    return CUDA_SUCCESS;
-}
-
-CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
-    require(stream && !stream->capture && mode == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, "a capture must be thread-local, on an idle stream");
-    return ++captures, make(&stream->capture, {});
-}
-
-CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
-    require(stream->capture, "no capture has begun");
-    return --captures, *graph = stream->capture, stream->capture = nullptr, CUDA_SUCCESS;
-}
-
-CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) { return make(executable, {graph->work}); }
-CUresult cuGraphDestroy(CUgraph graph) { return destroy(graph); }
-CUresult cuGraphExecDestroy(CUgraphExec executable) { return destroy(executable); }
-
-CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
-    note("graph");
-    for (const auto& work : executable->work) enqueue(stream, work);
     return CUDA_SUCCESS;
 }

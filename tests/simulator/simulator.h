@@ -28,6 +28,9 @@ inline uint16_t to_bf16(float value) {
     return value != value ? 0x7fff : uint16_t((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
+inline uint16_t to_f16(float value) { return __builtin_bit_cast(uint16_t, _Float16(value)); }
+inline float from_f16(uint16_t bits) { return __builtin_bit_cast(_Float16, bits); }
+
 struct Parameter {
     size_t bytes;
     bool is_pointer;
@@ -35,7 +38,6 @@ struct Parameter {
 
 struct Kernel {
     std::string name;
-    int most_threads;
     std::vector<Parameter> parameters;
     // Runs one thread. Each argument is in the low bytes of its cell.
     std::function<void(const uint64_t*)> run;
@@ -57,8 +59,17 @@ float* dynamic_shared();
 
 void require_context();
 void require_device_memory(const void* start, size_t bytes);
-// Runs the work now, or at each replay if the stream is being captured.
+void require_no_capture();
+// Queues the work, which runs only when something waits for it; or adds it to the graph that is being captured.
 void enqueue(void* stream, std::function<void()> work);
 bool is_capturing(void* stream);
+// Every stream runs to its end.
+void finish_all();
+// Moves the made-up clock that events read. It exists to test what uses timers; it measures nothing.
+void spend(double milliseconds);
+// A line in the file that SIMULATOR_LOG names.
+void note(const std::string& event);
+// Counts the handles that are alive, to report leaks.
+extern int live_objects;
 
 }  // namespace simulator

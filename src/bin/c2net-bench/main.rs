@@ -1,35 +1,93 @@
-//! The `c2net-bench` command: checks and times the engine on the device at hand.
+//! The `c2net-bench` command: checks, times and profiles the engine on the device at hand.
 
 mod check;
+mod kernels;
+mod machine;
+mod output;
+mod profile;
 mod run;
 #[path = "../shared/mod.rs"]
 mod shared;
+mod work;
 
+use anyhow::Result;
+use c2net::engine::Device;
+use c2net::engine::device::cuda::CudaOptions;
+use c2net::engine::device::cuda::images::SOURCES;
 use clap::Parser;
+use shared::usage;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-/// Checks and times c2net's engine on this machine
+/// Checks, times and profiles c2net's engine on this machine
 #[derive(Parser)]
 #[command(name = "c2net-bench", version)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    device: shared::DeviceArgs,
+    common: Common,
 }
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Time inference or a training step
+    /// Time inference or a training step, over sweeps
     Run(run::Args),
+    /// Time every step of one program against the machine's ceilings
+    Profile(profile::Args),
+    /// Check, then time, each kernel with a cold cache
+    Kernels(kernels::Args),
     /// Hold every op and whole models against their references
     Check(check::Args),
 }
 
+#[derive(clap::Args)]
+pub struct Common {
+    #[command(flatten)]
+    device: shared::DeviceArgs,
+    /// Compile the CUDA kernels from this folder, an edited copy of kernels/ or of some of its files
+    #[arg(long, global = true, value_name = "DIR")]
+    kernels: Option<PathBuf>,
+}
+
+impl Common {
+    fn cuda_options(&self) -> Result<CudaOptions> {
+        let mut edited_sources = Vec::new();
+        if let Some(folder) = &self.kernels {
+            for entry in folder.read_dir().map_err(|cause| c2net::Error::file(folder, cause))? {
+                let (path, name) =
+                    entry.map(|entry| (entry.path(), entry.file_name().to_string_lossy().into_owned()))?;
+                if name.starts_with('.') || !(name.ends_with(".cu") || name.ends_with(".cuh")) {
+                    continue;
+                } else if name.ends_with(".cu") && SOURCES.iter().all(|source| source.0 != name) {
+                    // Measuring the built-in kernel in its place would mislead.
+                    return Err(c2net::Error::file(&path, "replaces no file of kernels/").into());
+                }
+                edited_sources.push((name, c2net::files::read_text(&path)?));
+            }
+            if edited_sources.is_empty() {
+                return Err(c2net::Error::file(folder, "holds no .cu or .cuh file").into());
+            }
+        }
+        Ok(CudaOptions { edited_sources, name_layers: true, ..shared::tuned() })
+    }
+
+    fn require_card_for_kernels(&self, on_cuda: bool) -> Result<()> {
+        if self.kernels.is_some() && !on_cuda { Err(usage("--kernels needs a CUDA device")) } else { Ok(()) }
+    }
+
+    fn open(&self, options: CudaOptions) -> Result<Device> {
+        let device = self.device.open(options)?;
+        self.require_card_for_kernels(device.is_cuda()).map(|()| device)
+    }
+}
+
 fn main() -> ExitCode {
-    let Cli { command, device } = Cli::parse();
+    let Cli { command, common } = Cli::parse();
     shared::exit_status(match command {
-        Command::Run(args) => run::run(&args, &device),
-        Command::Check(args) => check::run(&args, &device),
+        Command::Run(args) => run::run(&args, &common),
+        Command::Profile(args) => profile::run(&args, &common),
+        Command::Kernels(args) => kernels::run(&args, &common),
+        Command::Check(args) => check::run(&args, &common),
     })
 }

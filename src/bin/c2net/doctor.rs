@@ -5,7 +5,7 @@ use c2net::engine::Device;
 use c2net::engine::device::cpu::Isa;
 use c2net::engine::device::cuda::images::{IMAGES, TOOLKIT};
 use c2net::engine::device::cuda::libraries::{self, dotted};
-use c2net::engine::device::cuda::{Card, nvrtc::Nvrtc};
+use c2net::engine::device::cuda::{Card, CudaOptions, nvrtc::Nvrtc};
 use c2net::models::pretrained;
 use std::io::Write;
 use std::process::ExitCode;
@@ -19,7 +19,7 @@ pub fn run(args: &DeviceArgs) -> Result<ExitCode> {
     let outcome =
         |tested: &Result<Device>| tested.as_ref().map_or_else(ToString::to_string, |_| "self-test passed".into());
 
-    let cpu = args.cpu()?;
+    let cpu = args.cpu(args.threads())?;
     let tested_cpu =
         verify(&cpu, &Device::cpu_with(args.threads(), Isa::Portable)?).map(|()| cpu.clone()).map_err(Into::into);
     row("processor", Ok(format!("{cpu}: {}", outcome(&tested_cpu))));
@@ -44,7 +44,7 @@ pub fn run(args: &DeviceArgs) -> Result<ExitCode> {
     match Card::all() {
         Ok(cards) => {
             for card in cards {
-                let tested = Device::cuda(card.ordinal)
+                let tested = Device::cuda(card.ordinal, CudaOptions::default())
                     .map_err(Into::into)
                     .and_then(|device| Ok(verify(&device, &cpu).map(|()| device)?));
                 let about = format!(
@@ -75,14 +75,11 @@ pub fn run(args: &DeviceArgs) -> Result<ExitCode> {
         DeviceChoice::Cpu => tested_cpu.ok(),
         DeviceChoice::Cuda(ordinal) => card(ordinal),
     };
-    let precision = args.precision();
-    row(
-        "will use",
-        chosen
-            .as_ref()
-            .map(|device| format!("{device} in {}", precision.on(device)))
-            .ok_or_else(|| "nothing: see above".into()),
-    );
+    let precision = args.precision()?;
+    let chosen = chosen.ok_or_else(|| "nothing: see above".to_owned()).and_then(|device| {
+        precision.for_inference(&device).map(|dtype| format!("{device} in {dtype}")).map_err(|cause| cause.to_string())
+    });
+    row("will use", chosen.clone());
     std::io::stdout().write_all(table(&rows, 2).as_bytes())?;
-    Ok(if chosen.is_some() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if chosen.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

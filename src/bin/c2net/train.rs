@@ -1,5 +1,5 @@
 use crate::bars::Bars;
-use crate::shared::{DeviceArgs, say};
+use crate::shared::{DeviceArgs, say, tuned};
 use anyhow::Result;
 use c2net::models::{Backbone, HeadKind};
 use c2net::train::{Ending, OptimizerKind, Preset, Request, Settings, Training};
@@ -74,15 +74,20 @@ struct Given {
 pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
     let mut given = args.config.as_deref().map(Settings::read_config).transpose()?.unwrap_or_default();
     given.extend(Settings::anchor_paths(toml::Table::try_from(&args.given)?, Path::new("")));
-    if let Some(precision) = device_args.precision {
-        given.insert("precision".into(), toml::Value::try_from(precision)?);
+    if !device_args.precision.is_empty() {
+        given.insert("precision".into(), toml::Value::try_from(device_args.precision()?)?);
     }
-    let (device, bars) = (device_args.open()?, Bars::default());
+    let (device, bars) = (device_args.open(tuned())?, Bars::default());
     let request =
         Request { data: &args.data, out: &args.out, given, resume: args.resume, offline: device_args.offline };
     let training = Training::prepare(&request, &device, &bars)?;
     let settings = training.settings();
-    say(&format!("training {} at {} in {}", settings.backbone, settings.size, settings.precision.on(&device)));
+    say(&format!(
+        "training {} at {} in {}",
+        settings.backbone,
+        settings.size,
+        settings.precision.for_training(&device)?
+    ));
 
     static STOP: AtomicBool = AtomicBool::new(false);
     ctrlc::set_handler(|| {

@@ -1,9 +1,10 @@
 //! What the two programs have in common: the options that choose a device, messages, and the exit status.
 
 use anyhow::Result;
-use c2net::classifier::{Chosen, DeviceChoice};
+use c2net::classifier::{Chosen, DeviceChoice, PlanFile};
 use c2net::engine::Device;
 use c2net::engine::device::cpu::Isa;
+use c2net::engine::device::cuda::CudaOptions;
 use c2net::models::Precision;
 use std::io::Write;
 use std::process::ExitCode;
@@ -15,8 +16,8 @@ pub struct DeviceArgs {
     #[arg(long, global = true, default_value = "auto", value_name = "auto|cpu|cuda[:N]")]
     pub device: DeviceChoice,
     /// The type that the backbone computes in [default: auto]
-    #[arg(long, global = true)]
-    pub precision: Option<Precision>,
+    #[arg(long, global = true, value_delimiter = ',')]
+    pub precision: Vec<Precision>,
     /// CPU threads [default: all cores]
     #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
@@ -33,24 +34,39 @@ impl DeviceArgs {
         self.threads.map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), usize::from)
     }
 
-    pub fn precision(&self) -> Precision {
-        self.precision.unwrap_or(Precision::Auto)
+    /// For the commands that do not sweep.
+    pub fn precision(&self) -> Result<Precision> {
+        match self.precision[..] {
+            [] => Ok(Precision::Auto),
+            [one] => Ok(one),
+            _ => Err(usage("this command takes one --precision")),
+        }
     }
 
-    pub fn cpu(&self) -> Result<Device> {
-        Ok(Device::cpu_with(self.threads(), self.isa.unwrap_or_else(Isa::best))?)
+    pub fn cpu(&self, threads: usize) -> Result<Device> {
+        Ok(Device::cpu_with(threads, self.isa.unwrap_or_else(Isa::best))?)
     }
 
     /// Says what `auto` chose. Call it once.
-    pub fn open(&self) -> Result<Device> {
+    pub fn open(&self, options: CudaOptions) -> Result<Device> {
         rayon::ThreadPoolBuilder::new().num_threads(self.threads()).build_global()?;
-        let Chosen { device, passed_over } = self.device.open(self.cpu()?)?;
+        let Chosen { device, passed_over } = self.device.open(self.cpu(self.threads())?, options)?;
         if self.device == DeviceChoice::Auto {
             let why = passed_over.map(|cause| format!("; the GPU was passed over: {cause}")).unwrap_or_default();
             say(&format!("device: {device}{why}"));
         }
         Ok(device)
     }
+}
+
+/// cuDNN's engines are timed, and the winners cached.
+pub fn tuned() -> CudaOptions {
+    CudaOptions { plan_cache: Some(std::sync::Arc::new(PlanFile::default())), ..CudaOptions::default() }
+}
+
+/// An error that ends with status 2.
+pub fn usage(message: &str) -> anyhow::Error {
+    c2net::Error::Setting(message.into()).into()
 }
 
 /// A line on standard error. Unlike `eprintln!`, it does not panic if that is closed.

@@ -1,19 +1,20 @@
 //! Where programs run, and the memory that they run in.
 
 mod buffer;
+mod ceilings;
 pub mod cpu;
 pub mod cuda;
 mod sequence;
 mod state;
 
 pub(crate) use buffer::Buffer;
-pub use sequence::Kernel;
+pub use sequence::{Cost, Kernel, KernelInfo};
 pub(crate) use sequence::{Operand, Operands, Prepared, Sequence};
 pub use state::State;
 
-use super::Result;
+use super::{DType, Result};
 use cpu::{Cpu, Isa};
-use cuda::Cuda;
+use cuda::{Cuda, CudaOptions};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// A CPU thread pool or a CUDA stream. Clones name the same device, which does one thing at a time.
@@ -27,7 +28,7 @@ struct Shared {
 
 pub enum Backend {
     Cpu(Cpu),
-    Cuda(Cuda),
+    Cuda(Box<Cuda>),
 }
 
 impl Device {
@@ -40,8 +41,8 @@ impl Device {
         Ok(Self::new(Backend::Cpu(Cpu::new(threads, isa)?)))
     }
 
-    pub fn cuda(ordinal: usize) -> Result<Self> {
-        Ok(Self::new(Backend::Cuda(Cuda::new(ordinal)?)))
+    pub fn cuda(ordinal: usize, options: CudaOptions) -> Result<Self> {
+        Ok(Self::new(Backend::Cuda(Cuda::new(ordinal, options)?.into())))
     }
 
     fn new(backend: Backend) -> Self {
@@ -52,12 +53,28 @@ impl Device {
         &self.0.backend
     }
 
-    /// Whether bf16 is the faster precision here.
-    pub fn has_fast_bf16(&self) -> bool {
+    pub fn as_cuda(&self) -> Option<&Cuda> {
+        if let Backend::Cuda(cuda) = self.backend() { Some(cuda) } else { None }
+    }
+
+    pub fn is_cuda(&self) -> bool {
+        self.as_cuda().is_some()
+    }
+
+    /// The fastest type here. Training never takes f16, whose gradients would underflow.
+    pub fn fastest_type(&self, training: bool) -> DType {
         match self.backend() {
-            Backend::Cpu(cpu) => cpu.isa() == Isa::Avx512Bf16,
-            Backend::Cuda(_) => true,
+            Backend::Cpu(cpu) if cpu.isa() != Isa::Avx512Bf16 => DType::F32,
+            // On Jetson Orin, cuDNN's fused engines use the tensor cores only in f16.
+            Backend::Cuda(cuda) if cuda.card.capability == 87 && !training => DType::F16,
+            _ => DType::Bf16,
         }
+    }
+
+    /// Returns when everything queued has finished.
+    pub fn wait(&self) -> Result<()> {
+        let _turn = self.take_turn();
+        self.as_cuda().map_or(Ok(()), |cuda| cuda.enter().and_then(|_context| cuda.synchronize()))
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {

@@ -8,9 +8,41 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 /// Work that every device can do. Its `Debug` text identifies it: equal text means equal work.
-pub trait Kernel: OnCpu + OnCuda + Debug + Send + Sync + 'static {}
+pub trait Kernel: OnCpu + OnCuda + Cost + Debug + Send + Sync + 'static {}
 
-impl<K: OnCpu + OnCuda + Debug + Send + Sync + 'static> Kernel for K {}
+impl<K: OnCpu + OnCuda + Cost + Debug + Send + Sync + 'static> Kernel for K {}
+
+/// The work in a kernel, for profiles.
+pub trait Cost {
+    /// A multiply-add counts two, and anything else one.
+    fn flops(&self) -> usize;
+
+    /// What a second pass over its operands reads.
+    fn reread_bytes(&self) -> usize {
+        0
+    }
+
+    /// The type that it multiplies in.
+    fn arithmetic(&self) -> DType {
+        DType::F32
+    }
+}
+
+/// One launch, or the CPU's kernel family. Only our own CUDA kernels have the numbers.
+#[derive(Clone, Debug, Default, serde::Serialize)]
+pub struct KernelInfo {
+    pub name: String,
+    pub threads: Option<usize>,
+    pub registers: Option<usize>,
+    pub shared_bytes: Option<usize>,
+    pub spill_bytes: Option<usize>,
+}
+
+impl KernelInfo {
+    pub(super) fn named(name: String) -> Self {
+        Self { name, ..Self::default() }
+    }
+}
 
 /// Where one of a kernel's tensors lies.
 #[derive(Clone, Copy)]
@@ -45,9 +77,11 @@ impl Prepared {
     }
 }
 
+type CpuStep = (Arc<dyn Kernel>, cpu::Scratch, Operands);
+
 /// Kernels that run in order. Only the list of its device's kind is filled.
 pub(crate) struct Sequence {
-    on_cpu: Vec<(Arc<dyn Kernel>, cpu::Scratch, Operands)>,
+    on_cpu: Vec<CpuStep>,
     on_cuda: Replay,
     device: Device,
 }
@@ -59,29 +93,51 @@ impl Sequence {
 
     /// `operands` must lie in buffers of this device that outlive the sequence, with the shapes that the kernel
     /// was made for, and nothing that it writes may overlap another operand. The program compiler sees to that.
-    pub fn push(&mut self, Prepared { kernel, work, .. }: Prepared, operands: Operands) -> Result<()> {
+    pub fn push(
+        &mut self,
+        Prepared { kernel, work, .. }: Prepared,
+        layer: &str,
+        operands: Operands,
+    ) -> Result<Vec<KernelInfo>> {
         let _turn = self.device.take_turn();
         match self.device.backend() {
-            Backend::Cpu(cpu) => self.on_cpu.push((kernel.clone(), kernel.scratch(cpu.isa()), operands)),
-            Backend::Cuda(cuda) => self.on_cuda.push(cuda, work, &operands)?,
+            Backend::Cpu(cpu) => {
+                self.on_cpu.push((kernel.clone(), kernel.scratch(cpu.isa()), operands));
+                Ok(vec![KernelInfo::named(cpu.isa().to_string())])
+            }
+            Backend::Cuda(cuda) => self.on_cuda.push(cuda, layer, work, &operands),
         }
-        Ok(())
     }
 
     /// On CUDA this returns once the work is queued.
     pub fn run(&mut self) -> Result<()> {
         let _turn = self.device.take_turn();
         match self.device.backend() {
-            Backend::Cpu(cpu) => {
-                for (kernel, scratch, operands) in &self.on_cpu {
-                    // SAFETY: `push` states what the operands are, and nothing else touches them during our turn.
-                    kernel.run(&mut unsafe { cpu::Call::new(cpu, operands, *scratch) });
-                }
-                Ok(())
-            }
-            Backend::Cuda(cuda) => self.on_cuda.run(cuda),
+            Backend::Cpu(cpu) => self.on_cpu.iter().for_each(|step| run_on_cpu(cpu, step)),
+            Backend::Cuda(cuda) => self.on_cuda.run(cuda)?,
+        }
+        Ok(())
+    }
+
+    /// Runs to the end, and gives the seconds of each step.
+    pub fn run_timed(&mut self) -> Result<Vec<f64>> {
+        let _turn = self.device.take_turn();
+        let timed = |cpu, step| {
+            let started = std::time::Instant::now();
+            run_on_cpu(cpu, step);
+            started.elapsed().as_secs_f64()
+        };
+        match self.device.backend() {
+            Backend::Cpu(cpu) => Ok(self.on_cpu.iter().map(|step| timed(cpu, step)).collect()),
+            Backend::Cuda(cuda) => self.on_cuda.run_timed(cuda),
         }
     }
+}
+
+/// It is the device's turn.
+fn run_on_cpu(cpu: &cpu::Cpu, (kernel, scratch, operands): &CpuStep) {
+    // SAFETY: `Sequence::push` states what the operands are, and nothing else touches them during the turn.
+    kernel.run(&mut unsafe { cpu::Call::new(cpu, operands, *scratch) });
 }
 
 impl Drop for Sequence {

@@ -3,47 +3,69 @@ use crate::engine::{Result, State, Tape, Tensor};
 
 /// A convolution without bias, padded so that stride 1 keeps the size.
 pub struct Conv {
+    name: String,
     filter: State,
     stride: usize,
     padding: usize,
 }
 
+/// Layers that run as one, each with its name and its output channels. Files hold them apart.
+pub type Parts<'a> = &'a [(&'a str, usize)];
+
+fn joined(parts: Parts<'_>) -> (String, usize) {
+    (parts.iter().map(|part| part.0).collect::<Vec<_>>().join("+"), parts.iter().map(|part| part.1).sum())
+}
+
 impl Conv {
     pub fn new(
         parameters: &mut Parameters,
-        name: &str,
-        [inputs, outputs]: [usize; 2],
+        parts: Parts<'_>,
+        inputs: usize,
         kernel: usize,
         stride: usize,
     ) -> Result<Self> {
-        let piece = Piece::new(
-            format!("{name}.weight"),
-            &[outputs, inputs, kernel, kernel],
-            Init::fan_in(inputs * kernel * kernel),
-        );
-        let filter = parameters.declare(&[outputs, kernel, kernel, inputs], vec![piece.stored_as(&[0, 2, 3, 1])])?;
-        Ok(Self { filter, stride, padding: kernel / 2 })
+        let piece = |&(name, outputs): &(&str, usize)| {
+            Piece::new(
+                format!("{name}.weight"),
+                &[outputs, inputs, kernel, kernel],
+                Init::fan_in(inputs * kernel * kernel),
+            )
+            .stored_as(&[0, 2, 3, 1])
+        };
+        let (name, outputs) = joined(parts);
+        let filter = parameters.declare(&[outputs, kernel, kernel, inputs], parts.iter().map(piece).collect())?;
+        Ok(Self { name, filter, stride, padding: kernel / 2 })
     }
 
     pub fn apply(&self, tape: &mut Tape, x: Tensor) -> Result<Tensor> {
         let filter = tape.state(&self.filter);
-        tape.conv(x, filter, self.stride, self.padding)
+        tape.layer(&self.name).conv(x, filter, self.stride, self.padding)
     }
 }
 
 pub struct BatchNorm {
+    name: String,
     affine: State,
     running: State,
 }
 
 impl BatchNorm {
     /// `scale` is the initial γ.
-    pub fn new(parameters: &mut Parameters, name: &str, channels: usize, scale: f32) -> Result<Self> {
-        let piece = |part: &str, value: f32| Piece::new(format!("{name}.{part}"), &[channels], Init::Constant(value));
+    pub fn new(parameters: &mut Parameters, parts: Parts<'_>, scale: f32) -> Result<Self> {
+        let pieces = |rows: [(&str, f32); 2]| {
+            let row = |(row, value)| {
+                parts.iter().map(move |&(name, channels)| {
+                    Piece::new(format!("{name}.{row}"), &[channels], Init::Constant(value))
+                })
+            };
+            rows.into_iter().flat_map(row).collect()
+        };
+        let (name, channels) = joined(parts);
         Ok(Self {
-            affine: parameters.declare(&[2, channels], vec![piece("weight", scale), piece("bias", 0.0)])?,
+            name,
+            affine: parameters.declare(&[2, channels], pieces([("weight", scale), ("bias", 0.0)]))?,
             running: parameters
-                .declare_statistics(&[2, channels], vec![piece("running_mean", 0.0), piece("running_var", 1.0)])?,
+                .declare_statistics(&[2, channels], pieces([("running_mean", 0.0), ("running_var", 1.0)]))?,
         })
     }
 
@@ -56,11 +78,12 @@ impl BatchNorm {
         mode: Mode,
     ) -> Result<Tensor> {
         let parameters = [tape.state(&self.affine), tape.state(&self.running)];
-        tape.batch_norm(x, parameters, residual, relu, mode)
+        tape.layer(&self.name).batch_norm(x, parameters, residual, relu, mode)
     }
 }
 
 pub struct Linear {
+    name: String,
     weight: State,
     bias: Option<State>,
 }
@@ -71,6 +94,7 @@ impl Linear {
             parameters.declare(shape, vec![Piece::new(format!("{name}.{part}"), shape, Init::fan_in(inputs))])
         };
         Ok(Self {
+            name: name.into(),
             weight: declare("weight", &[outputs, inputs])?,
             bias: bias.then(|| declare("bias", &[outputs])).transpose()?,
         })
@@ -78,6 +102,6 @@ impl Linear {
 
     pub fn apply(&self, tape: &mut Tape, x: Tensor) -> Result<Tensor> {
         let (weight, bias) = (tape.state(&self.weight), self.bias.as_ref().map(|bias| tape.state(bias)));
-        tape.linear(x, weight, bias)
+        tape.layer(&self.name).linear(x, weight, bias)
     }
 }

@@ -1,5 +1,6 @@
 //! The ops, a folder for each family: `mod.rs` has the shapes and the gradient, `reference.rs` the definition in
-//! f64, and `cpu.rs` and `cuda.rs` what each device runs. Each family adds its recording methods to [`Tape`].
+//! f64, `cpu.rs` and `cuda.rs` what each device runs, and `cost.rs` the work in it. Each family adds its recording
+//! methods to [`Tape`].
 //!
 //! [`Tape`]: crate::engine::Tape
 
@@ -14,5 +15,6 @@ pub mod linear;
 pub mod norm;
 pub mod optimizer;
 pub mod pool;
+pub mod refine;
 pub mod region;
 pub mod strip;

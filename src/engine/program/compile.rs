@@ -1,11 +1,12 @@
 //! From tapes to a program: fuse, drop dead ops, lower, set derived weights aside, place tensors, bind kernels.
 
 use super::arena::{self, Lifetime};
-use super::{Place, Placement, Program, Variant, fuse};
+use super::ports::Ports;
+use super::{Place, Placement, Program, StepInfo, Variant, fuse};
 use crate::engine::device::{Buffer, Operand, Operands, Prepared, Sequence};
 use crate::engine::error::{Result, require};
 use crate::engine::tape::{Lowering, Source, Step, Target, Value};
-use crate::engine::{Device, Spec, State, Tape, Tensor};
+use crate::engine::{DType, Device, Spec, State, Tape, Tensor};
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -13,8 +14,11 @@ use std::sync::Arc;
 pub fn lower(mut tape: Tape, target: Target) -> Lowering {
     drop_dead_ops(&mut tape);
     fuse(&mut tape);
-    let mut lowering = Lowering { target, values: tape.values, steps: Vec::new() };
-    tape.nodes.iter().for_each(|node| node.op.lower(node, &mut lowering));
+    let mut lowering = Lowering { target, layer: Arc::default(), values: tape.values, steps: Vec::new() };
+    for node in &tape.nodes {
+        lowering.layer = node.layer.clone();
+        node.op.lower(node, &mut lowering);
+    }
     lowering
 }
 
@@ -65,7 +69,7 @@ impl Derived {
             let scratch = Arc::new(Buffer::zeros(device, prepared.scratch_bytes)?);
             let bind = |states: &[State]| states.iter().map(|s| operand(s.spec(), s.buffer().address())).collect();
             let operands = Operands { inputs: bind(&inputs), outputs: bind(&outputs), scratch: scratch.address() };
-            self.sequence.push(prepared, operands)?;
+            self.sequence.push(prepared, &step.layer, operands)?;
             self.scratch.push(scratch);
             self.sources.extend(inputs);
             self.results.insert(key.clone(), outputs);
@@ -122,7 +126,7 @@ impl Planned {
                 *place = Place::State(state.clone());
             }
         }
-        let mut sequence = Sequence::new(device);
+        let (mut sequence, mut steps) = (Sequence::new(device), Vec::new());
         for ((step, prepared), scratch) in self.steps.into_iter().zip(&places[self.values.len()..]) {
             let bind = |tensors: &[Tensor]| {
                 tensors
@@ -131,9 +135,17 @@ impl Planned {
                     .collect()
             };
             let (inputs, outputs) = (bind(&step.inputs), bind(&step.outputs));
-            sequence.push(prepared, Operands { inputs, outputs, scratch: scratch.address() })?;
+            let kernels =
+                sequence.push(prepared, &step.layer, Operands { inputs, outputs, scratch: scratch.address() })?;
+            steps.push(StepInfo::of(&step, &self.values, kernels));
         }
-        Ok(Variant { sequence, values: self.values, outputs: self.outputs, places })
+        Ok(Variant {
+            sequence,
+            steps,
+            ports: Ports::new(&self.values, &self.outputs, &places),
+            values: self.values,
+            places,
+        })
     }
 }
 
@@ -149,6 +161,8 @@ pub(super) fn compile(device: &Device, tapes: Vec<Tape>, placement: Placement) -
     let mut written: Vec<State> = Vec::new();
     let mut lowered = Vec::new();
     for tape in tapes {
+        let portable = device.is_cuda() || tape.values.iter().all(|value| value.spec.dtype != DType::F16);
+        require!(portable, "compile", "f16 runs only on CUDA");
         let outputs = tape.outputs.clone();
         let Lowering { values, steps, .. } = lower(tape, Target::of(device));
         let local = values.iter().filter_map(state_of).all(|state| state.buffer().device().is(device));
@@ -193,8 +207,14 @@ pub(super) fn compile(device: &Device, tapes: Vec<Tape>, placement: Placement) -
         }
     };
     let variants = planned.into_iter().zip(places).map(|(variant, places)| variant.bind(device, places));
+    let variants: Vec<Variant> = variants.collect::<Result<_>>()?;
+    let staging = match placement {
+        Placement::Arena => Ports::staging(device, variants.iter().map(|variant| &variant.ports))?,
+        Placement::Isolated => None,
+    };
     Ok(Program {
-        variants: variants.collect::<Result<_>>()?,
+        staging,
+        variants,
         selected: 0,
         derive: derived.sequence,
         derived_from: derived.sources,

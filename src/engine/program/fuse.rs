@@ -40,9 +40,14 @@ fn merge(producer: &Node, reader: &Node, input: usize) -> Option<Node> {
     let (inputs, outputs) = (producer.inputs.iter().copied().chain(others).collect(), reader.outputs.clone());
     if let (Some(conv), Some(norm), 0) = (producer.op_as::<Conv>(), reader.op_as::<FrozenNorm>(), input) {
         let op = Conv { norm: Some(norm.0.epilogue), ..*conv };
-        return conv.norm.is_none().then(|| Node { op: Arc::new(op), inputs, outputs });
+        return conv.norm.is_none().then(|| Node { op: Arc::new(op), layer: producer.layer.clone(), inputs, outputs });
     }
     let (gradient, sum) = (producer.op_as::<ConvInputGrad>()?, reader.op_as::<Combine>()?);
     let op = ConvInputGrad { addend: true, ..*gradient };
-    (!gradient.addend && sum.weights == [1.0, 1.0]).then(|| Node { op: Arc::new(op), inputs, outputs })
+    (!gradient.addend && sum.weights == [1.0, 1.0]).then(|| Node {
+        op: Arc::new(op),
+        layer: producer.layer.clone(),
+        inputs,
+        outputs,
+    })
 }

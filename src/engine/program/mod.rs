@@ -2,16 +2,21 @@
 
 mod arena;
 mod compile;
+mod describe;
 mod fuse;
+mod ports;
 
 pub use compile::lower;
+pub use describe::StepInfo;
 pub use fuse::fuse;
 
+use super::device::cuda::Staging;
 use super::device::{Buffer, Sequence};
 use super::error::{Result, require};
-use super::tape::{Source, Value};
+use super::tape::Value;
 use super::tensor::Element;
-use super::{Device, HostTensor, Spec, State, Tape, Tensor};
+use super::{Device, Error, HostTensor, Spec, State, Tape, Tensor};
+use ports::Ports;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -45,11 +50,14 @@ impl Place {
 struct Variant {
     sequence: Sequence,
     values: Vec<Value>,
-    outputs: Vec<Tensor>,
+    steps: Vec<StepInfo>,
+    ports: Ports,
     places: Vec<Place>,
 }
 
 pub struct Program {
+    /// First, so that its copies end before the memory that they name is freed.
+    staging: Option<Staging>,
     variants: Vec<Variant>,
     selected: usize,
     /// Recomputes the derived weights.
@@ -73,10 +81,13 @@ impl Program {
     /// Chooses the tape that later calls refer to. The inputs and outputs of the others are lost.
     pub fn select(&mut self, variant: usize) -> Result<()> {
         require!(variant < self.variants.len(), "select", "there is no variant {variant}");
-        self.selected = variant;
+        if std::mem::replace(&mut self.selected, variant) != variant {
+            self.staging.as_mut().map_or(Ok(()), Staging::reset)?;
+        }
         Ok(())
     }
 
+    /// Sets an input of the next replay. On CUDA, if the last one is still running, the upload overlaps it.
     pub fn write<T: Element>(&mut self, input: Tensor, values: &[T]) -> Result<()> {
         self.check_slice("write", input, values)?;
         self.write_bytes(input, bytemuck::cast_slice(values))
@@ -89,30 +100,45 @@ impl Program {
     }
 
     /// Replays the program, after refreshing the derived weights if a state behind them has changed.
+    /// On CUDA it returns once the work is queued.
     pub fn run(&mut self) -> Result<()> {
+        self.replay(Sequence::run)
+    }
+
+    /// Replays the program to the end, and gives the seconds of each of its [`Program::steps`].
+    pub fn run_timed(&mut self) -> Result<Vec<f64>> {
+        self.replay(Sequence::run_timed)
+    }
+
+    fn replay<T>(&mut self, run: impl FnOnce(&mut Sequence) -> Result<T>) -> Result<T> {
         let version = Some(self.derived_from.iter().map(State::version).sum());
         if version != self.derived_version {
             self.derive.run()?;
             self.derived_version = version;
         }
-        self.variants[self.selected].sequence.run()?;
+        self.staging.as_mut().map_or(Ok(()), Staging::hand_over)?;
+        let result = run(&mut self.variants[self.selected].sequence)?;
         self.written.iter().for_each(State::mark_written);
-        Ok(())
+        Ok(result)
+    }
+
+    pub fn steps(&self) -> &[StepInfo] {
+        &self.variants[self.selected].steps
     }
 
     /// Copies out a tensor that was marked with [`Tape::output`], once the replay has finished.
-    pub fn read<T: Element>(&self, output: Tensor, values: &mut [T]) -> Result<()> {
+    pub fn read<T: Element>(&mut self, output: Tensor, values: &mut [T]) -> Result<()> {
         self.check_slice("read", output, values)?;
         self.read_bytes(output, bytemuck::cast_slice_mut(values))
     }
 
-    pub fn read_scalar(&self, output: Tensor) -> Result<f32> {
+    pub fn read_scalar(&mut self, output: Tensor) -> Result<f32> {
         let mut value = [0.0];
         self.read(output, &mut value)?;
         Ok(value[0])
     }
 
-    pub fn read_host(&self, output: Tensor) -> Result<HostTensor> {
+    pub fn read_host(&mut self, output: Tensor) -> Result<HostTensor> {
         let mut tensor = HostTensor::zeros(self.spec(output)?.clone());
         self.read_bytes(output, tensor.bytes_mut())?;
         Ok(tensor)
@@ -122,7 +148,10 @@ impl Program {
     pub fn memory_bytes(&self) -> usize {
         let places = self.variants.iter().flat_map(|variant| &variant.places).map(|place| place.locate().0);
         let buffers = places.chain(self.buffers.iter().map(|buffer| &**buffer));
-        buffers.map(|buffer| (buffer.address(), buffer.bytes())).collect::<HashMap<_, _>>().values().sum()
+        let landing =
+            self.variants.iter().map(|variant| variant.ports.input_bytes()).max().filter(|_| self.staging.is_some());
+        buffers.map(|buffer| (buffer.address(), buffer.bytes())).collect::<HashMap<_, _>>().values().sum::<usize>()
+            + landing.unwrap_or(0)
     }
 
     fn spec(&self, tensor: Tensor) -> Result<&Spec> {
@@ -138,17 +167,24 @@ impl Program {
         Ok(())
     }
 
-    fn write_bytes(&self, input: Tensor, bytes: &[u8]) -> Result<()> {
+    fn write_bytes(&mut self, input: Tensor, bytes: &[u8]) -> Result<()> {
         let variant = &self.variants[self.selected];
-        require!(matches!(variant.values[input.id].source, Source::Input), "write", "the tensor is not an input");
+        let slot = variant.ports.input(input).ok_or_else(|| not_a_port("write", "input"))?;
         let (buffer, offset) = variant.places[input.id].locate();
-        buffer.write(offset, bytes)
+        self.staging.as_mut().map_or_else(|| buffer.write(offset, bytes), |staging| staging.write(slot, bytes))
     }
 
-    fn read_bytes(&self, output: Tensor, bytes: &mut [u8]) -> Result<()> {
+    fn read_bytes(&mut self, output: Tensor, bytes: &mut [u8]) -> Result<()> {
         let variant = &self.variants[self.selected];
-        require!(variant.outputs.iter().any(|kept| kept.id == output.id), "read", "the tensor is not an output");
+        let slot = variant.ports.output(output).ok_or_else(|| not_a_port("read", "output"))?;
         let (buffer, offset) = variant.places[output.id].locate();
-        buffer.read(offset, bytes)
+        match &mut self.staging {
+            Some(staging) => staging.read(variant.ports.outputs(), slot, bytes),
+            None => buffer.read(offset, bytes),
+        }
     }
+}
+
+fn not_a_port(op: &'static str, kind: &str) -> Error {
+    Error::Usage { op, problem: format!("the tensor is not an {kind}") }
 }

@@ -54,6 +54,7 @@ impl Tape {
                 let stale = |(index, input): (usize, &Tensor)| overwritten[input.id] && !node.op.updates(index);
                 let intact = !node.inputs.iter().enumerate().any(stale);
                 require!(intact, "backward", "a state that {:?} read has been updated since", node.op);
+                self.layer(&format!("{} backward", node.layer));
                 for (index, gradient) in node.op.gradient(self, &call)?.into_iter().enumerate() {
                     if let Some(gradient) = gradient.filter(|_| call.wanted[index]) {
                         self.accumulate(&mut gradients, node.inputs[index], gradient)?;

@@ -25,6 +25,7 @@ impl Target {
 /// One call of a kernel.
 pub struct Step {
     pub kernel: Arc<dyn Kernel>,
+    pub layer: Arc<str>,
     pub inputs: Vec<Tensor>,
     pub outputs: Vec<Tensor>,
     /// The states among the inputs that it overwrites.
@@ -33,6 +34,8 @@ pub struct Step {
 
 pub struct Lowering {
     pub target: Target,
+    /// Of the node that is being lowered.
+    pub layer: Arc<str>,
     pub values: Vec<Value>,
     pub steps: Vec<Step>,
 }
@@ -44,7 +47,13 @@ impl Lowering {
     }
 
     pub fn push(&mut self, kernel: impl Kernel, inputs: Vec<Tensor>, outputs: Vec<Tensor>) {
-        self.steps.push(Step { kernel: Arc::new(kernel), inputs, outputs, updated: Vec::new() });
+        self.steps.push(Step {
+            kernel: Arc::new(kernel),
+            layer: self.layer.clone(),
+            inputs,
+            outputs,
+            updated: Vec::new(),
+        });
     }
 }
 
@@ -56,6 +65,12 @@ pub trait Lower {
 impl<K: Kernel + Clone> Lower for K {
     fn lower(&self, node: &Node, lowering: &mut Lowering) {
         let (inputs, outputs, updated) = (node.inputs.clone(), node.outputs.clone(), node.updated().collect());
-        lowering.steps.push(Step { kernel: Arc::new(self.clone()), inputs, outputs, updated });
+        lowering.steps.push(Step {
+            kernel: Arc::new(self.clone()),
+            layer: node.layer.clone(),
+            inputs,
+            outputs,
+            updated,
+        });
     }
 }

@@ -50,6 +50,7 @@ pub struct Value {
 #[derive(Clone)]
 pub struct Node {
     pub op: Arc<dyn Op>,
+    pub layer: Arc<str>,
     pub inputs: Vec<Tensor>,
     pub outputs: Vec<Tensor>,
 }
@@ -71,6 +72,7 @@ pub struct Tape {
     pub(crate) nodes: Vec<Node>,
     pub(crate) outputs: Vec<Tensor>,
     states: HashMap<usize, Tensor>,
+    layer: Arc<str>,
 }
 
 impl Tape {
@@ -99,6 +101,12 @@ impl Tape {
         tensor
     }
 
+    /// Names the ops that follow, for profiles.
+    pub fn layer(&mut self, name: &str) -> &mut Self {
+        self.layer = name.into();
+        self
+    }
+
     pub fn spec(&self, tensor: Tensor) -> &Spec {
         &self.values[tensor.id].spec
     }
@@ -120,7 +128,7 @@ impl Tape {
 
     pub(crate) fn push_shared(&mut self, op: Arc<dyn Op>, inputs: &[Tensor], outputs: Vec<Spec>) -> Vec<Tensor> {
         let outputs: Vec<_> = outputs.into_iter().map(|spec| self.value(spec, Source::Computed)).collect();
-        self.nodes.push(Node { op, inputs: inputs.to_vec(), outputs: outputs.clone() });
+        self.nodes.push(Node { op, layer: self.layer.clone(), inputs: inputs.to_vec(), outputs: outputs.clone() });
         outputs
     }
 

@@ -5,6 +5,8 @@ use std::fmt;
 pub enum DType {
     F32,
     Bf16,
+    /// Only CUDA computes in it.
+    F16,
     U8,
     U32,
 }
@@ -13,13 +15,13 @@ impl DType {
     pub fn size(self) -> usize {
         match self {
             Self::F32 | Self::U32 => 4,
-            Self::Bf16 => 2,
+            Self::Bf16 | Self::F16 => 2,
             Self::U8 => 1,
         }
     }
 
     pub fn is_float(self) -> bool {
-        matches!(self, Self::F32 | Self::Bf16)
+        matches!(self, Self::F32 | Self::Bf16 | Self::F16)
     }
 }
 
@@ -28,6 +30,7 @@ impl fmt::Display for DType {
         f.write_str(match self {
             Self::F32 => "f32",
             Self::Bf16 => "bf16",
+            Self::F16 => "f16",
             Self::U8 => "u8",
             Self::U32 => "u32",
         })

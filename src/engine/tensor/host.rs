@@ -1,4 +1,5 @@
-use super::{DType, Element, Float, Spec, bf16};
+use super::{DType, Float, Spec, bf16};
+use half::f16;
 
 /// A tensor of any element type in host memory.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,13 +20,14 @@ impl HostTensor {
         match tensor.spec.dtype {
             DType::F32 => tensor.fill(|i| value(i) as f32),
             DType::Bf16 => tensor.fill(|i| bf16::narrow(value(i) as f32)),
+            DType::F16 => tensor.fill(|i| f16::from_f64(value(i))),
             DType::U8 => tensor.fill(|i| value(i) as u8),
             DType::U32 => tensor.fill(|i| value(i) as u32),
         }
         tensor
     }
 
-    fn fill<T: Element>(&mut self, value: impl Fn(usize) -> T) {
+    fn fill<T: bytemuck::Pod>(&mut self, value: impl Fn(usize) -> T) {
         let elements: &mut [T] = bytemuck::cast_slice_mut(self.bytes_mut());
         elements.iter_mut().enumerate().for_each(|(i, element)| *element = value(i));
     }
@@ -38,6 +40,7 @@ impl HostTensor {
         match self.spec.dtype {
             DType::F32 => f32::from_bits(self.words[index]).into(),
             DType::Bf16 => bytemuck::cast_slice::<u32, bf16>(&self.words)[index].widen().into(),
+            DType::F16 => bytemuck::cast_slice::<u32, f16>(&self.words)[index].into(),
             DType::U8 => bytemuck::cast_slice::<u32, u8>(&self.words)[index].into(),
             DType::U32 => self.words[index].into(),
         }

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use c2net::check::{Case, Verdict, WholeModel, model_cases, small_cases};
-use c2net::engine::Device;
+use c2net::engine::{DType, Device};
 use c2net::models::Backbone::{Resnet18, Resnet50};
-use c2net::models::Precision::{Bf16, F32};
+use c2net::models::Precision::{Bf16, F16, F32};
 use c2net::models::{Architecture, HeadKind};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -40,8 +40,11 @@ impl Item {
     }
 }
 
-fn whole(architecture: &Architecture, batch: usize, steps: u64) -> [Item; 2] {
-    [F32, Bf16].map(|precision| Item::Whole(WholeModel { architecture: architecture.clone(), precision, batch, steps }))
+fn whole(architecture: &Architecture, batch: usize, steps: u64, on_cuda: bool) -> Vec<Item> {
+    let precisions = [F32, Bf16].into_iter().chain((on_cuda && steps == 0).then_some(F16));
+    precisions
+        .map(|precision| Item::Whole(WholeModel { architecture: architecture.clone(), precision, batch, steps }))
+        .collect()
 }
 
 impl Group {
@@ -49,18 +52,23 @@ impl Group {
         clap::ValueEnum::to_possible_value(&self).map_or(String::new(), |value| value.get_name().into())
     }
 
-    pub fn items(self) -> Result<Vec<Item>> {
+    pub fn items(self, on_cuda: bool) -> Result<Vec<Item>> {
         let [tiny, small, full] = [(Resnet18, 48), (Resnet18, 128), (Resnet50, 224)]
             .map(|(backbone, size)| Architecture::numbered(23, backbone, size));
         let linear = Architecture { head: HeadKind::Linear, ..tiny.clone() };
+        let whole = |architecture, batch, steps| whole(architecture, batch, steps, on_cuda);
         Ok(match self {
-            Self::Ops => small_cases().into_iter().map(Item::Case).collect(),
+            Self::Ops => small_cases(on_cuda).into_iter().map(Item::Case).collect(),
             // Three steps, because CUDA's first is eager, its second captures a graph and its third replays it.
             Self::Tiny => {
                 [whole(&tiny, 2, 0), whole(&linear, 1, 0), whole(&tiny, 3, 3)].into_iter().flatten().collect()
             }
             Self::Shapes => {
-                let cases = [model_cases(&full, Bf16, 16)?, model_cases(&full, F32, 1)?, model_cases(&small, Bf16, 3)?];
+                let sets = [(&full, DType::Bf16, 16), (&full, DType::F32, 1), (&small, DType::Bf16, 3)];
+                let sets = sets.into_iter().chain(on_cuda.then_some((&full, DType::F16, 1)));
+                let cases = sets
+                    .map(|(model, dtype, batch)| model_cases(model, dtype, batch))
+                    .collect::<c2net::Result<Vec<_>>>()?;
                 cases.into_iter().flatten().map(Item::Case).collect()
             }
             Self::Models => {

@@ -3,8 +3,11 @@
 mod list;
 mod worker;
 
-use crate::shared::{DeviceArgs, say, table};
+use crate::Common;
+use crate::shared::{say, table, usage};
 use anyhow::{Result, bail};
+use c2net::classifier::DeviceChoice;
+use c2net::engine::device::cuda::libraries;
 use list::{Group, Item};
 use serde::Serialize;
 use std::io::{BufRead, BufReader, Write};
@@ -12,7 +15,7 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
-use worker::{Event, Machine, Outcome, Status};
+use worker::{Card, Event, Outcome, Status};
 
 /// Tells a child process that it is the worker, and which case to start at.
 const WORKER_VARIABLE: &str = "C2NET_CHECK_FROM";
@@ -31,6 +34,9 @@ pub struct Args {
     /// The seconds after which a case counts as hung
     #[arg(long, value_name = "S", default_value = "60")]
     timeout: u32,
+    /// Check the cuDNN engines that win their timings, instead of the heuristic's first; slower
+    #[arg(long)]
+    tune: bool,
 }
 
 #[derive(Serialize)]
@@ -43,9 +49,8 @@ struct Row {
 
 #[derive(Default, Serialize)]
 struct Results {
-    version: &'static str,
     #[serde(flatten)]
-    machine: Option<Machine>,
+    card: Option<Box<Card>>,
     seconds: f64,
     cases: Vec<Row>,
 }
@@ -75,7 +80,7 @@ impl Results {
         let (mut ready, mut stopping, mut since) = (false, false, Instant::now());
         let hung = loop {
             match events.recv_timeout(timeout) {
-                Ok(Event::Ready(machine)) => (self.machine, ready) = (Some(machine), true),
+                Ok(Event::Ready(card)) => (self.card, ready) = (Some(card), true),
                 Ok(Event::Checked(outcome)) => {
                     stopping = outcome.status == Status::Crashed;
                     self.add(items, outcome);
@@ -121,35 +126,51 @@ impl Results {
         }
         let failures: Vec<&Row> = self.cases.iter().filter(|row| row.outcome.status != Status::Passed).collect();
         let named: String = failures.iter().take(FAILURES_SHOWN).map(|row| format!("failed: {}\n", row.name)).collect();
-        let device = self.machine.as_ref().map_or("", |machine| &machine.device);
+        let device = self.card.as_ref().map_or("", |card| &card.device);
         let (failed, passed) = (failures.len(), self.cases.len() - failures.len());
         format!("{named}{}{passed} passed and {failed} failed on {device} in {:.0} s\n", table(&rows, 1), self.seconds)
     }
 }
 
-pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
+pub fn run(args: &Args, common: &Common) -> Result<ExitCode> {
+    // A card that would fail `auto`'s self-test is the one that most needs checking.
+    let choice = match common.device.device {
+        DeviceChoice::Auto => {
+            if libraries::has_driver() {
+                DeviceChoice::Cuda(0)
+            } else {
+                DeviceChoice::Cpu
+            }
+        }
+        other => other,
+    };
+    let mut options = common.cuda_options()?;
+    options.plan_cache.take_if(|_| !args.tune);
+    common.require_card_for_kernels(choice != DeviceChoice::Cpu)?;
     let mut items = Vec::new();
     for &group in &args.groups {
         let wanted =
             |item: &Item| item.name().to_lowercase().contains(&args.filter.as_deref().unwrap_or("").to_lowercase());
-        items.extend(group.items()?.into_iter().filter(wanted).map(|item| (group, item)));
+        items.extend(group.items(choice != DeviceChoice::Cpu)?.into_iter().filter(wanted).map(|item| (group, item)));
     }
     if items.is_empty() {
-        return Err(c2net::Error::Setting("no case has such a name".into()).into());
+        return Err(usage("no case has such a name"));
     }
     if let Ok(first) = std::env::var(WORKER_VARIABLE) {
-        return worker::run(items.iter().skip(first.parse()?).map(|(_, item)| item), device_args)
+        let cpu = || common.device.cpu(common.device.threads());
+        let device = choice.open(cpu()?, options)?.device;
+        return worker::run(items.iter().skip(first.parse()?).map(|(_, item)| item), &device, &cpu()?)
             .map(|()| ExitCode::SUCCESS);
     }
 
     say(&format!("checking {} cases", items.len()));
-    let (mut results, started) = (Results { version: env!("CARGO_PKG_VERSION"), ..Results::default() }, Instant::now());
+    let (mut results, started) = (Results::default(), Instant::now());
     let mut supervised = Ok(());
     while supervised.is_ok() && results.cases.len() < items.len() {
         supervised = results.supervise(&items, Duration::from_secs(args.timeout.into()));
     }
     results.seconds = started.elapsed().as_secs_f64();
-    if results.machine.is_some() {
+    if results.card.is_some() {
         let written = c2net::files::write_text(&args.out, &serde_json::to_string_pretty(&results)?);
         std::io::stdout().write_all(results.summary(&args.groups).as_bytes())?;
         written?;

@@ -1,26 +1,24 @@
 //! The child process that runs cases. It prints a line of JSON for each event, and a crash takes only it down.
 
 use super::list::Item;
-use crate::shared::DeviceArgs;
+use crate::machine::Machine;
 use anyhow::Result;
-use c2net::classifier::DeviceChoice;
-use c2net::engine::device::Backend;
-use c2net::engine::device::cuda::libraries;
+use c2net::engine::Device;
 use serde::{Deserialize, Serialize};
 use std::io::Write;
 use std::time::Instant;
 
 #[derive(Serialize, Deserialize)]
 pub enum Event {
-    Ready(Machine),
+    Ready(Box<Card>),
     Checked(Outcome),
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Machine {
+pub struct Card {
     pub device: String,
-    pub driver: Option<String>,
-    pub cudnn: Option<String>,
+    #[serde(flatten)]
+    pub machine: Machine,
     /// What `tests/cards/` wants, to plan for this card without it.
     pub cudnn_device_description: Option<serde_json::Value>,
 }
@@ -47,23 +45,17 @@ fn report(event: &Event) -> Result<()> {
     Ok(writeln!(std::io::stdout(), "{}", serde_json::to_string(event)?)?)
 }
 
-pub fn run<'a>(items: impl Iterator<Item = &'a Item>, args: &DeviceArgs) -> Result<()> {
-    // A card that would fail `auto`'s self-test is the one that most needs checking.
-    let choice = match args.device {
-        DeviceChoice::Auto if libraries::has_driver() => DeviceChoice::Cuda(0),
-        other => other,
-    };
-    let (device, cpu) = (choice.open(args.cpu()?)?.device, args.cpu()?);
-    let cuda = if let Backend::Cuda(cuda) = device.backend() { Some(cuda) } else { None };
-    report(&Event::Ready(Machine {
+pub fn run<'a>(items: impl Iterator<Item = &'a Item>, device: &Device, cpu: &Device) -> Result<()> {
+    let cuda = device.as_cuda();
+    let cudnn_device_description = cuda.and_then(|cuda| serde_json::from_str(&cuda.cudnn_description().ok()?).ok());
+    report(&Event::Ready(Box::new(Card {
         device: device.to_string(),
-        driver: cuda.map(|cuda| libraries::dotted(cuda.card.driver)),
-        cudnn: cuda.and_then(|_| libraries::cudnn().ok()).map(ToString::to_string),
-        cudnn_device_description: cuda.and_then(|cuda| serde_json::from_str(&cuda.cudnn_description().ok()?).ok()),
-    }))?;
+        machine: Machine::of(device),
+        cudnn_device_description,
+    })))?;
     for item in items {
         let started = Instant::now();
-        let (status, error, detail) = match item.check(&device, &cpu) {
+        let (status, error, detail) = match item.check(device, cpu) {
             Ok(verdict) => {
                 (if verdict.passed() { Status::Passed } else { Status::Failed }, Some(verdict.error), verdict.detail)
             }

@@ -1,6 +1,6 @@
 mod output;
 
-use crate::shared::{DeviceArgs, say};
+use crate::shared::{DeviceArgs, say, tuned};
 use anyhow::Result;
 use c2net::Error;
 use c2net::classifier::{Session, SessionOptions};
@@ -58,24 +58,25 @@ fn images_on_standard_input() -> Paths {
 }
 
 pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
-    let model = Model::load(&args.model, &device_args.open()?)?;
+    let model = Model::load(&args.model, &device_args.open(tuned())?)?;
     let (size, classes) = (model.architecture().size, model.architecture().classes.len());
-    let mut options = SessionOptions { precision: device_args.precision(), tta: args.tta, ..SessionOptions::default() };
+    let mut options =
+        SessionOptions { precision: device_args.precision()?, tta: args.tta, ..SessionOptions::default() };
     if args.input.iter().all(|input| input.is_file()) {
         // Larger batches would never run, and would only delay the first answer.
         options.max_batch = options.max_batch.min(args.input.len());
     }
     if options.precision == Precision::Auto {
-        say(&format!("precision: {}", options.precision.on(model.device())));
+        say(&format!("precision: {}", options.precision.for_inference(model.device())?));
     }
     let mut session = Session::new(&model, options)?;
 
+    let appetite = session.appetite();
     let expand = |input: PathBuf| if input.as_os_str() == "-" { images_on_standard_input() } else { images_of(&input) };
-    let mut paths = Prefetch::new(args.input.clone().into_iter().flat_map(expand), 4 * options.max_batch);
+    let mut paths = Prefetch::new(args.input.clone().into_iter().flat_map(expand), 4 * appetite);
     let read = move |path: c2net::Result<PathBuf>| path.and_then(|path| Ok((read_chip(&path, size)?, path)));
     // A batch is whatever has arrived, so a lone path on standard input is answered at once.
-    let batches =
-        std::iter::from_fn(move || Some(paths.next_ready(options.max_batch)).filter(|batch| !batch.is_empty()));
+    let batches = std::iter::from_fn(move || Some(paths.next_ready(appetite)).filter(|batch| !batch.is_empty()));
     let batches = Prefetch::new(batches.map(move |batch| batch.into_par_iter().map(read).collect::<Vec<_>>()), 2);
 
     let mut printer = Printer::new(args.format, model.architecture(), args.top_k.into(), args.logits)?;

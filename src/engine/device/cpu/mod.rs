@@ -17,7 +17,7 @@ use pool::Pool;
 
 pub struct Cpu {
     isa: Isa,
-    pool: Pool,
+    pub(super) pool: Pool,
 }
 
 impl Cpu {

@@ -30,6 +30,8 @@ pub struct Signature {
     pub name: String,
     pub symbol: String,
     pub parameters: Vec<Parameter>,
+    /// The size of its blocks.
+    pub threads: usize,
 }
 
 /// The kernels that a PTX text defines.
@@ -42,13 +44,35 @@ pub fn signatures(ptx: &str) -> Vec<Signature> {
     };
     let signature = |entry: &str| {
         let (symbol, declarations) = entry.split_once(')')?.0.split_once('(')?;
+        let bound = entry.split_once('{')?.0.split_once(".maxntid ").map_or("", |(_, bound)| bound);
         Some(Signature {
             name: demangle(symbol)?,
             symbol: symbol.to_owned(),
             parameters: declarations.split(',').map(parameter).collect(),
+            threads: bound.split([',', '\n']).next()?.trim().parse().unwrap_or(0),
         })
     };
     ptx.split(".entry ").skip(1).filter_map(signature).collect()
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Resources {
+    pub registers: usize,
+    /// Static shared memory only.
+    pub shared_bytes: usize,
+    /// Spilled registers, and anything else that went to the stack.
+    pub spill_bytes: usize,
+}
+
+/// What the compiler's `log` says of one kernel.
+pub fn resources(log: &str, symbol: &str) -> Option<Resources> {
+    let report = log.split_once(&format!("Function properties for {symbol}\n"))?.1.split("Compiling entry").next()?;
+    let before = |words: &str| report.split_once(words)?.0.rsplit(' ').next()?.parse().ok();
+    Some(Resources {
+        registers: before(" registers")?,
+        shared_bytes: before(" bytes smem").unwrap_or(0),
+        spill_bytes: before(" bytes stack frame")?,
+    })
 }
 
 /// The name of a plain function in namespaces: `_ZN`, each part after its length, then `E`.

@@ -2,25 +2,29 @@
 //! serves machines with and without a GPU.
 
 pub mod cudnn;
+mod handles;
 pub mod images;
 pub mod libraries;
 mod modules;
 pub mod nvrtc;
+mod nvtx;
 mod recipe;
 mod replay;
 mod search;
+mod staging;
 
 pub use recipe::{Arg, Grid, MAX_SHARED_BYTES, OnCuda, Recipe, Variant, Work};
 pub(super) use replay::Replay;
 pub use search::FOLDER_VARIABLE;
+pub(crate) use staging::{Slot, Staging};
 
 use crate::engine::{Error, Result};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
-use cudnn::Planner;
+use cudnn::{PlanCache, Planner};
 use modules::Modules;
 use std::ffi::CStr;
 use std::ptr::{null, null_mut};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 fn check(action: &str, status: CUresult) -> Result<()> {
     if status == CUresult::CUDA_SUCCESS {
@@ -107,7 +111,26 @@ impl Drop for Entered {
     }
 }
 
+#[derive(Clone)]
+pub struct CudaOptions {
+    /// Replay each program as one graph.
+    pub graphs: bool,
+    /// Put an NVTX range around each layer's launches.
+    pub name_layers: bool,
+    /// Files, by name, that take the place of those of `kernels/`.
+    pub edited_sources: Vec<(String, String)>,
+    /// With one, cuDNN's engines are timed. Without, its heuristic decides.
+    pub plan_cache: Option<Arc<dyn PlanCache>>,
+}
+
+impl Default for CudaOptions {
+    fn default() -> Self {
+        Self { graphs: true, name_layers: false, edited_sources: Vec::new(), plan_cache: None }
+    }
+}
+
 pub struct Cuda {
+    options: CudaOptions,
     pub card: Card,
     context: sys::CUcontext,
     stream: sys::CUstream,
@@ -121,7 +144,7 @@ unsafe impl Send for Cuda {}
 unsafe impl Sync for Cuda {}
 
 impl Cuda {
-    pub(super) fn new(ordinal: usize) -> Result<Self> {
+    pub(super) fn new(ordinal: usize, options: CudaOptions) -> Result<Self> {
         let cards = Card::all()?;
         let missing = || Error::Device(format!("there is no cuda:{ordinal}; the driver sees {} cards", cards.len()));
         let card = cards.get(ordinal).ok_or_else(missing)?.clone();
@@ -139,6 +162,7 @@ impl Cuda {
             )));
         }
         let mut cuda = Self {
+            options,
             card,
             context: null_mut(),
             stream: null_mut(),
@@ -168,7 +192,7 @@ impl Cuda {
 
     pub(super) fn recipe(&self, op: &dyn OnCuda) -> Result<Recipe<'_>> {
         let _context = self.enter()?;
-        Recipe::of(op, &self.planner)
+        Recipe::of(op, &self.planner, Some(self))
     }
 
     /// The card as cuDNN describes it, which is enough to plan for it on a machine without one.
@@ -217,8 +241,22 @@ impl Cuda {
         self.synchronize()
     }
 
+    /// Queues a copy within the device. The context is current.
+    pub(super) fn copy(&self, target: usize, source: usize, bytes: usize) -> Result<()> {
+        // SAFETY: the driver checks both ranges.
+        check("copying", unsafe { sys::cuMemcpyDtoDAsync_v2(target as u64, source as u64, bytes, self.stream) })
+    }
+
+    /// Tells a profiler that was started with its capture off to switch it on or off.
+    pub fn set_profiling(&self, on: bool) -> Result<()> {
+        let _context = self.enter()?;
+        // SAFETY: the context is current. Without a profiler they do nothing, and their status is of no use.
+        unsafe { if on { sys::cuProfilerStart() } else { sys::cuProfilerStop() } };
+        Ok(())
+    }
+
     /// The context is current.
-    fn synchronize(&self) -> Result<()> {
+    pub(super) fn synchronize(&self) -> Result<()> {
         // SAFETY: the stream is ours.
         check("running kernels", unsafe { sys::cuStreamSynchronize(self.stream) })
     }

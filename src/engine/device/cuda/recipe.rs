@@ -1,5 +1,6 @@
 //! How an op says what to launch. A recipe is plain data, with no addresses in it, so it can be made without a GPU.
 
+use super::Cuda;
 use super::cudnn::{Convolution, Plan, Planner};
 use super::images::Parameter;
 use crate::engine::{DType, Result};
@@ -7,9 +8,8 @@ use std::sync::Arc;
 
 /// What a block may ask for on every supported card.
 pub const MAX_SHARED_BYTES: usize = 96 << 10;
-const THREADS: usize = 256;
 /// Enough to fill the largest card twice; kernels stride over the rest.
-const MAX_BLOCKS: usize = 2112;
+const MAX_THREADS: usize = 2112 * 256;
 
 /// An op's code for CUDA.
 pub trait OnCuda {
@@ -69,21 +69,25 @@ impl Variant {
     }
 }
 
+/// What a launch must cover. The size of a block is the kernel's own, from its `KERNEL(n)`.
 #[derive(Clone, Copy, Debug)]
 pub struct Grid {
-    pub blocks: [usize; 2],
-    pub threads: usize,
-    pub shared_bytes: usize,
+    across: usize,
+    /// Whether `across` counts threads instead of blocks.
+    in_threads: bool,
+    down: usize,
+    shared_floats: usize,
+    shared_floats_per_thread: usize,
 }
 
 impl Grid {
-    pub fn blocks(count: usize, threads: usize) -> Self {
-        Self { blocks: [count, 1], threads, shared_bytes: 0 }
+    pub fn blocks(count: usize) -> Self {
+        Self { across: count, in_threads: false, down: 1, shared_floats: 0, shared_floats_per_thread: 0 }
     }
 
     /// For a `GRID_THREADS` loop.
     pub fn threads(count: usize) -> Self {
-        Self::blocks(count.div_ceil(THREADS).clamp(1, MAX_BLOCKS), THREADS)
+        Self { in_threads: true, ..Self::blocks(count.clamp(1, MAX_THREADS)) }
     }
 
     /// For a `GRID_WARPS` loop.
@@ -91,8 +95,27 @@ impl Grid {
         Self::threads(32 * count)
     }
 
-    pub fn with_shared_floats(self, floats: usize) -> Self {
-        Self { shared_bytes: 4 * floats, ..self }
+    /// Once for each `blockIdx.y`.
+    pub fn times(self, down: usize) -> Self {
+        Self { down, ..self }
+    }
+
+    pub fn with_shared_floats(self, shared_floats: usize) -> Self {
+        Self { shared_floats, ..self }
+    }
+
+    pub fn with_shared_floats_per_thread(self, shared_floats_per_thread: usize) -> Self {
+        Self { shared_floats_per_thread, ..self }
+    }
+
+    pub(super) fn shared_bytes(&self, threads: usize) -> usize {
+        4 * (self.shared_floats + threads * self.shared_floats_per_thread)
+    }
+
+    /// The blocks across and down, the threads and the shared bytes.
+    pub(super) fn shape(&self, threads: usize) -> [u32; 4] {
+        let across = if self.in_threads { self.across.div_ceil(threads) } else { self.across };
+        [across, self.down, threads, self.shared_bytes(threads)].map(|value| value as u32)
     }
 }
 
@@ -127,13 +150,15 @@ pub enum Work {
 
 pub struct Recipe<'a> {
     planner: &'a Planner,
+    /// Where engines can be timed.
+    cuda: Option<&'a Cuda>,
     pub work: Vec<Work>,
     pub scratch_bytes: usize,
 }
 
 impl<'a> Recipe<'a> {
-    pub fn of(op: &dyn OnCuda, planner: &'a Planner) -> Result<Self> {
-        let mut recipe = Self { planner, work: Vec::new(), scratch_bytes: 0 };
+    pub fn of(op: &dyn OnCuda, planner: &'a Planner, cuda: Option<&'a Cuda>) -> Result<Self> {
+        let mut recipe = Self { planner, cuda, work: Vec::new(), scratch_bytes: 0 };
         op.launches(&mut recipe)?;
         Ok(recipe)
     }
@@ -157,7 +182,7 @@ impl<'a> Recipe<'a> {
 
     /// Adds the convolution if cuDNN has a plan for it, and says whether it has.
     pub fn try_convolve(&mut self, convolution: Convolution, tensors: &[Arg]) -> Result<bool> {
-        let Some(plan) = self.planner.plan(convolution)? else { return Ok(false) };
+        let Some(plan) = self.planner.plan(convolution, self.cuda)? else { return Ok(false) };
         let workspace = self.scratch(plan.workspace_bytes).when(plan.workspace_bytes > 0);
         self.work.push(Work::Convolution { plan, tensors: tensors.to_vec(), workspace });
         Ok(true)

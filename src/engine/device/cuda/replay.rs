@@ -1,62 +1,99 @@
 //! Recipes bound to addresses. The first replay launches them one by one; later ones are a single CUDA graph.
 
 use super::cudnn::Execution;
-use super::recipe::{Arg, Grid, Work};
-use super::{Cuda, DeviceMemory, check};
-use crate::engine::device::Operands;
+use super::handles::{Event, Graph};
+use super::recipe::{Arg, Work};
+use super::{Cuda, DeviceMemory, check, nvtx};
+use crate::engine::device::{KernelInfo, Operands};
 use crate::engine::{Error, Result};
 use cudarc::driver::sys;
-use std::ffi::c_void;
+use std::ffi::{CString, c_void};
 use std::ptr::null_mut;
 
 /// Kernels index with `int`, and their loops step a little past the end.
 const MAX_ELEMENTS: usize = 2_000_000_000;
 
 enum Bound {
-    /// Each argument is in the low bytes of its cell.
+    /// `shape` is the blocks across and down, the threads and the shared bytes. Each argument is in the low bytes of its cell.
     Kernel {
         name: String,
         function: sys::CUfunction,
-        grid: Grid,
+        shape: [u32; 4],
         arguments: Vec<u64>,
     },
     Convolution(Execution),
 }
 
+impl Bound {
+    fn enqueue(&self, cuda: &Cuda) -> Result<()> {
+        match self {
+            Self::Convolution(execution) => execution.enqueue(&cuda.planner),
+            Self::Kernel { name, function, shape: [x, y, threads, shared], arguments } => {
+                let mut pointers: Vec<*mut c_void> =
+                    arguments.iter().map(|cell| std::ptr::from_ref(cell).cast_mut().cast()).collect();
+                // SAFETY: the arguments were checked against the kernel's parameters, and the driver only reads them.
+                check(name, unsafe {
+                    sys::cuLaunchKernel(
+                        *function,
+                        *x,
+                        *y,
+                        1,
+                        *threads,
+                        1,
+                        1,
+                        *shared,
+                        cuda.stream,
+                        pointers.as_mut_ptr(),
+                        null_mut(),
+                    )
+                })
+            }
+        }
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Replay {
-    work: Vec<Bound>,
+    /// Each step's layer, and its work.
+    steps: Vec<(CString, Vec<Bound>)>,
     tables: Vec<DeviceMemory>,
     warm: bool,
-    graph: Option<sys::CUgraphExec>,
+    graph: Option<Graph>,
+    /// For profiles: an event before each step and after the last, and a graph that records them.
+    marks: Vec<Event>,
+    marked_graph: Option<Graph>,
 }
 
 // SAFETY: the driver's handles belong to no thread, and every use is during the device's turn.
 unsafe impl Send for Replay {}
 
 impl Replay {
-    pub fn push(&mut self, cuda: &Cuda, work: Vec<Work>, operands: &Operands) -> Result<()> {
+    pub fn push(&mut self, cuda: &Cuda, layer: &str, work: Vec<Work>, operands: &Operands) -> Result<Vec<KernelInfo>> {
         if operands.inputs.iter().chain(&operands.outputs).any(|operand| operand.elements > MAX_ELEMENTS) {
             return Err(Error::Device(
                 "a tensor is over CUDA's limit of 2 billion elements; try a smaller batch or size".into(),
             ));
         }
         let _context = cuda.enter()?;
-        for work in work {
-            let bound = match work {
-                Work::Kernel(launch) => {
-                    let function = cuda.modules().function(&launch, &cuda.card)?;
-                    let arguments = self.resolve(cuda, &launch.arguments, operands)?;
-                    Bound::Kernel { name: launch.full_name(), function, grid: launch.grid, arguments }
-                }
-                Work::Convolution { plan, tensors, workspace } => {
-                    let workspace = self.resolve(cuda, &[workspace], operands)?[0];
-                    Bound::Convolution(Execution::new(plan, &self.resolve(cuda, &tensors, operands)?, workspace)?)
-                }
-            };
-            self.work.push(bound);
-        }
-        Ok(())
+        let bind = |work| match work {
+            Work::Kernel(launch) => {
+                let (function, info) = cuda.modules().function(&launch, cuda)?;
+                let (shape, arguments) =
+                    (launch.grid.shape(info.threads.unwrap_or(32)), self.resolve(cuda, &launch.arguments, operands)?);
+                Ok((Bound::Kernel { name: info.name.clone(), function, shape, arguments }, info))
+            }
+            Work::Convolution { plan, tensors, workspace } => {
+                let (info, workspace) =
+                    (KernelInfo::named(plan.to_string()), self.resolve(cuda, &[workspace], operands)?[0]);
+                Ok((
+                    Bound::Convolution(Execution::new(plan, &self.resolve(cuda, &tensors, operands)?, workspace)?),
+                    info,
+                ))
+            }
+        };
+        let (bound, infos) = work.into_iter().map(bind).collect::<Result<_>>()?;
+        self.steps.push((CString::new(layer).unwrap_or_default(), bound));
+        Ok(infos)
     }
 
     fn resolve(&mut self, cuda: &Cuda, arguments: &[Arg], operands: &Operands) -> Result<Vec<u64>> {
@@ -81,72 +118,50 @@ impl Replay {
         arguments.iter().map(resolve).collect()
     }
 
+    /// Launches every step singly. `boundary(index)` is called before each step and after the last.
+    fn enqueue(&self, cuda: &Cuda, boundary: impl Fn(usize) -> Result<()>) -> Result<()> {
+        for (index, (layer, work)) in self.steps.iter().enumerate() {
+            boundary(index)?;
+            let launch = || work.iter().try_for_each(|work| work.enqueue(cuda));
+            if cuda.options.name_layers { nvtx::range(layer, launch) } else { launch() }?;
+        }
+        boundary(self.steps.len())
+    }
+
+    /// cuDNN loads its kernels on first use, which cannot happen during a capture.
+    fn may_capture(&mut self, cuda: &Cuda) -> bool {
+        std::mem::replace(&mut self.warm, true) && cuda.options.graphs && !self.steps.is_empty()
+    }
+
     pub fn run(&mut self, cuda: &Cuda) -> Result<()> {
         let _context = cuda.enter()?;
-        if !self.warm || self.work.is_empty() {
-            // cuDNN loads its kernels on first use, which cannot happen during a capture.
-            self.warm = true;
-            return self.enqueue(cuda);
+        if self.may_capture(cuda) && self.graph.is_none() {
+            self.graph = Some(Graph::capture(cuda, || self.enqueue(cuda, |_| Ok(())))?);
         }
-        let graph = self.graph.map_or_else(|| self.capture(cuda), Ok)?;
-        self.graph = Some(graph);
-        // SAFETY: the graph is ours, and the memory that it names outlives us.
-        check("launching a graph", unsafe { sys::cuGraphLaunch(graph, cuda.stream) })
+        self.graph.as_ref().map_or_else(|| self.enqueue(cuda, |_| Ok(())), |graph| graph.launch(cuda))
     }
 
-    fn enqueue(&self, cuda: &Cuda) -> Result<()> {
-        self.work.iter().try_for_each(|work| match work {
-            Bound::Convolution(execution) => execution.enqueue(&cuda.planner),
-            Bound::Kernel { name, function, grid, arguments } => {
-                let mut pointers: Vec<*mut c_void> =
-                    arguments.iter().map(|cell| std::ptr::from_ref(cell).cast_mut().cast()).collect();
-                let [x, y, threads, shared] =
-                    [grid.blocks[0], grid.blocks[1], grid.threads, grid.shared_bytes].map(|value| value as u32);
-                // SAFETY: the arguments were checked against the kernel's parameters, and the driver only reads them.
-                check(name, unsafe {
-                    sys::cuLaunchKernel(
-                        *function,
-                        x,
-                        y,
-                        1,
-                        threads,
-                        1,
-                        1,
-                        shared,
-                        cuda.stream,
-                        pointers.as_mut_ptr(),
-                        null_mut(),
-                    )
-                })
-            }
-        })
-    }
-
-    fn capture(&self, cuda: &Cuda) -> Result<sys::CUgraphExec> {
-        let (mut graph, mut executable) = (null_mut(), null_mut());
-        // SAFETY: the stream is ours during our turn. The capture is always ended, and its graph destroyed.
-        unsafe {
-            let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
-            check("beginning a capture", sys::cuStreamBeginCapture_v2(cuda.stream, mode))?;
-            let captured =
-                self.enqueue(cuda).and(check("ending a capture", sys::cuStreamEndCapture(cuda.stream, &mut graph)));
-            let built = captured
-                .and_then(|()| check("building a graph", sys::cuGraphInstantiateWithFlags(&mut executable, graph, 0)));
-            if !graph.is_null() {
-                sys::cuGraphDestroy(graph);
-            }
-            built.map(|()| executable)
+    /// One replay, and the device's seconds for each step of it.
+    pub fn run_timed(&mut self, cuda: &Cuda) -> Result<Vec<f64>> {
+        let _context = cuda.enter()?;
+        while self.marks.len() <= self.steps.len() {
+            self.marks.push(Event::new(cuda, true)?);
         }
+        let may_capture = self.may_capture(cuda);
+        let enqueue =
+            |replay: &Self, in_graph| replay.enqueue(cuda, |index| replay.marks[index].record(cuda.stream, in_graph));
+        if may_capture && self.marked_graph.is_none() {
+            self.marked_graph = Some(Graph::capture(cuda, || enqueue(self, true))?);
+        }
+        self.marked_graph.as_ref().map_or_else(|| enqueue(self, false), |graph| graph.launch(cuda))?;
+        cuda.synchronize()?;
+        self.marks.windows(2).map(|pair| pair[1].seconds_since(&pair[0])).collect()
     }
 
     pub fn release(&mut self, cuda: &Cuda) {
         let Ok(_context) = cuda.enter() else { return };
         cuda.synchronize().ok();
-        self.work.clear();
-        self.tables.drain(..).for_each(|table| cuda.free(&table));
-        if let Some(graph) = self.graph.take() {
-            // SAFETY: it is ours, and has finished.
-            unsafe { sys::cuGraphExecDestroy(graph) };
-        }
+        self.tables.iter().for_each(|table| cuda.free(table));
+        *self = Self::default();
     }
 }

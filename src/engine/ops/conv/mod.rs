@@ -2,6 +2,7 @@
 //!
 //! The filter is packed for the device by a kernel of its own, so at inference that happens once.
 
+mod cost;
 mod cpu;
 mod cuda;
 mod reference;

@@ -23,7 +23,7 @@ impl OnCuda for PairLoss {
             [Input(0), Output(1)].into_iter().chain(self.layout()),
         );
         let arguments = [Output(1), Output(0), Int(self.sets), Int(self.size)].into_iter().chain(self.costing());
-        recipe.launch("cosine::pair_loss", Variant::F32, Grid::blocks(1, 512), arguments);
+        recipe.launch("cosine::pair_loss", Variant::F32, Grid::blocks(1), arguments);
         Ok(())
     }
 }
@@ -31,7 +31,7 @@ impl OnCuda for PairLoss {
 impl OnCuda for PairLossGrad {
     fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
         let arguments = [&[Input(0), Input(1), Input(2), Output(0)][..], &self.0.layout(), &self.0.costing()].concat();
-        let grid = Grid::blocks(self.0.sets * self.0.size, 256).with_shared_floats(self.0.size);
+        let grid = Grid::blocks(self.0.sets * self.0.size).with_shared_floats(self.0.size);
         recipe.launch("cosine::pair_grad", Variant::F32, grid, arguments);
         Ok(())
     }
@@ -48,7 +48,7 @@ impl OnCuda for ProxyLoss {
         recipe.launch(
             "cosine::proxy_loss",
             Variant::F32,
-            Grid::blocks(1, 512),
+            Grid::blocks(1),
             [[Input(0), Input(1), Input(2), Output(0)], self.sizes()].concat(),
         );
         Ok(())

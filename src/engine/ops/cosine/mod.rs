@@ -3,6 +3,7 @@
 //! A pair costs `−ln(½(1 − cos) + 10⁻⁴)` when it should be apart, and the same of `−cos` when it should be together.
 //! The paper's cyclic shifts 1 to M−1 meet every ordered pair once, so they are the off-diagonal of one Gram matrix.
 
+mod cost;
 mod cpu;
 mod cuda;
 mod reference;

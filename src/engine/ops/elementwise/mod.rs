@@ -1,5 +1,6 @@
 //! Ops that treat each element alone.
 
+mod cost;
 mod cpu;
 mod cuda;
 mod reference;
@@ -26,6 +27,7 @@ impl Tape {
     pub fn convert(&mut self, x: Tensor, scale: f32, dtype: DType) -> Result<Tensor> {
         let (from, spec) = (self.float_type("convert", x)?, Spec { dtype, ..self.spec(x).clone() });
         require!(dtype.is_float(), "convert", "{dtype} is not a floating-point type");
+        require!(from == dtype || from.size() != dtype.size(), "convert", "{from} to {dtype} goes through f32");
         if from == dtype && scale == 1.0 {
             return Ok(x);
         }

@@ -6,7 +6,7 @@ use crate::engine::device::cuda::{Grid, OnCuda, Recipe, Variant};
 impl OnCuda for CrossEntropy {
     fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
         let arguments = [Input(0), Input(1), Output(0), Int(self.rows), Int(self.classes), Float(self.smoothing)];
-        recipe.launch("entropy::forward", Variant::F32, Grid::blocks(1, 512), arguments);
+        recipe.launch("entropy::forward", Variant::F32, Grid::blocks(1), arguments);
         Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! Softmax cross-entropy with label smoothing, averaged over rows. Its gradient is `(softmax − target) / rows`.
 
+mod cost;
 mod cpu;
 mod cuda;
 mod reference;

@@ -21,7 +21,7 @@ impl Frm {
         [p * d, h * d, w * d, p, h * m, w * m, p * m, h * d, w * d, p * d]
     }
 
-    fn work_length(&self) -> usize {
+    pub(in crate::engine::ops) fn work_length(&self) -> usize {
         self.work_lengths().iter().sum()
     }
 
@@ -69,6 +69,24 @@ impl Frm {
             gates.iter_mut().zip(strips).for_each(|(gate, (row, column))| *gate = sigmoid(row + column + *gate));
         }
         work
+    }
+
+    /// For one image.
+    #[inline(always)]
+    pub(in crate::engine::ops) fn pool(
+        &self,
+        features: &[f32],
+        attention: &[f32],
+        weights: &[f32],
+        pooled: &mut [f32],
+        scratch: &mut [f32],
+    ) {
+        let work = self.forward(features, attention, weights, scratch);
+        pooled.fill(0.0);
+        for (x, gates) in work.x.chunks_exact(self.channels).zip(work.expanded[2].chunks_exact(self.channels)) {
+            pooled.iter_mut().zip(x).zip(gates).for_each(|((pooled, x), gate)| *pooled += x * gate);
+        }
+        pooled.iter_mut().for_each(|pooled| *pooled /= self.positions() as f32);
     }
 
     /// Leaves the gradient of `x` in `grad.x`. `grad` and `dweights` start as zeros.
@@ -127,17 +145,13 @@ impl OnCpu for Frm {
         let [features, attention, weights] = [0, 1, 2].map(|index| call.input::<f32>(index));
         let (pooled, positions, channels) = (call.output::<f32>(0), self.positions(), self.channels);
         parallel!(call, chunks(pooled, channels), |image, pooled, scratch| {
-            let work = self.forward(
+            self.pool(
                 row(features, image, positions * channels),
                 row(attention, image, positions * self.maps),
                 weights,
+                pooled,
                 scratch,
             );
-            pooled.fill(0.0);
-            for (x, gates) in work.x.chunks_exact(channels).zip(work.expanded[2].chunks_exact(channels)) {
-                pooled.iter_mut().zip(x).zip(gates).for_each(|((pooled, x), gate)| *pooled += x * gate);
-            }
-            pooled.iter_mut().for_each(|pooled| *pooled /= positions as f32);
         });
     }
 }

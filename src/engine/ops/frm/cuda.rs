@@ -1,14 +1,20 @@
 use super::{Frm, FrmGrad};
 use crate::engine::Result;
 use crate::engine::device::cuda::Arg::{Input, Output};
-use crate::engine::device::cuda::{OnCuda, Recipe};
+use crate::engine::device::cuda::{OnCuda, Recipe, Variant};
 use crate::engine::ops::strip::cuda::PerImage;
 
 impl Frm {
-    fn per_image(&self) -> PerImage {
+    pub(in crate::engine::ops) fn per_image(&self) -> PerImage {
         let (Self { batch, height, width, channels, maps }, lines) = (*self, self.height + self.width);
         let work_floats = 2 * lines * channels + self.positions() + (lines + self.positions()) * maps;
-        PerImage { batch, sizes: vec![height, width, channels, maps], work_floats, weight_count: self.weight_count() }
+        PerImage {
+            batch,
+            sizes: vec![height, width, channels, maps],
+            work_floats,
+            weight_count: self.weight_count(),
+            variant: Variant::F32,
+        }
     }
 }
 

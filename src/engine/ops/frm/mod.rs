@@ -4,6 +4,7 @@
 //! to row strips, to column strips and over channels; each convolves to M hidden channels, applies ReLU and expands to
 //! D. The result is the mean over positions of `x · σ(row + column + channel)`.
 
+mod cost;
 mod cpu;
 mod cuda;
 mod reference;
@@ -36,11 +37,11 @@ impl Tape {
 /// `(features, attention, weights) → pooled`
 #[derive(Clone, Copy, Debug)]
 pub struct Frm {
-    batch: usize,
-    height: usize,
-    width: usize,
-    channels: usize,
-    maps: usize,
+    pub(super) batch: usize,
+    pub(super) height: usize,
+    pub(super) width: usize,
+    pub(super) channels: usize,
+    pub(super) maps: usize,
 }
 
 impl Frm {
@@ -48,11 +49,11 @@ impl Frm {
         weight_lengths(self.channels, self.maps)
     }
 
-    fn weight_count(&self) -> usize {
+    pub(super) fn weight_count(&self) -> usize {
         self.weight_lengths().iter().sum()
     }
 
-    fn positions(&self) -> usize {
+    pub(super) fn positions(&self) -> usize {
         self.height * self.width
     }
 

@@ -6,7 +6,7 @@ use crate::engine::device::cuda::{Grid, OnCuda, Recipe, Variant};
 impl OnCuda for Uniform {
     fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
         recipe.launch(
-            "input::uniform",
+            "random::uniform",
             Variant::F32,
             Grid::threads(self.length),
             [Input(0), Output(0), Int(self.length), Int(self.stream as usize)],
@@ -20,15 +20,29 @@ impl OnCuda for Views {
         let colours = self.normalisation.mean.into_iter().zip(self.normalisation.deviation);
         let scales_and_shifts =
             colours.flat_map(|(mean, deviation)| [1.0 / (255.0 * deviation), -mean / deviation].map(Float));
-        let arguments =
-            [Input(0), Input(1).when(self.augment), Output(0), Int(self.images), Int(self.views), Int(self.size)];
-        let grid = Grid::threads(self.views * self.size * self.size);
-        recipe.launch(
-            "input::views",
-            Variant::scalar(self.dtype),
-            grid,
-            arguments.into_iter().chain(scales_and_shifts),
-        );
+        let (area, length) = (self.size * self.size, 3 * self.views * self.size * self.size);
+        if self.augment {
+            let variant = Variant::widest(self.dtype, area);
+            let arguments = [Input(0), Input(1), Output(0), Int(self.images), Int(self.views), Int(self.size)];
+            recipe.launch(
+                "input::augment",
+                variant,
+                Grid::threads(self.views * area / variant.pack),
+                arguments.into_iter().chain(scales_and_shifts),
+            );
+        } else {
+            let (variant, bytes) = if length.is_multiple_of(16) {
+                (Variant::widest(self.dtype, length), 16)
+            } else {
+                (Variant::scalar(self.dtype), 1)
+            };
+            recipe.launch(
+                "input::normalise",
+                variant,
+                Grid::threads(length / bytes),
+                [Input(0), Output(0), Int(length)].into_iter().chain(scales_and_shifts),
+            );
+        }
         Ok(())
     }
 }

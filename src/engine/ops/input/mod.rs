@@ -1,5 +1,6 @@
 //! Where a step's inputs come from: random numbers made on the device, and images uploaded as bytes.
 
+mod cost;
 mod cpu;
 mod cuda;
 mod reference;

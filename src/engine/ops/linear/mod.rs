@@ -1,5 +1,6 @@
 //! A fully connected layer in f32: `y = x · weightᵀ + bias`.
 
+mod cost;
 mod cpu;
 mod cuda;
 mod reference;

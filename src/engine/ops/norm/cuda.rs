@@ -3,8 +3,6 @@ use crate::engine::Result;
 use crate::engine::device::cuda::Arg::{self, Float, Input, Int, Output};
 use crate::engine::device::cuda::{Grid, OnCuda, Recipe, Variant};
 
-const THREADS: usize = 256;
-
 /// How blocks cover the rows and channels; `kernels/norm.cu` explains it.
 struct Tiling {
     variant: Variant,
@@ -20,9 +18,9 @@ impl Norm {
         let packs = self.channels / variant.pack;
         let lanes = packs.next_power_of_two().min(32);
         let tiles = packs.div_ceil(lanes);
-        // At least four rows for a thread, and about as many blocks as the largest card holds at once.
-        let shares = self.rows.div_ceil(4 * THREADS / lanes).min(1024_usize.div_ceil(tiles));
-        let grid = Grid { blocks: [tiles, shares], threads: THREADS, shared_bytes: 0 };
+        // At least four rows for each of 256 threads, and about as many blocks as the largest card holds at once.
+        let shares = self.rows.div_ceil(4 * 256 / lanes).min(1024_usize.div_ceil(tiles));
+        let grid = Grid::blocks(tiles).times(shares);
         Tiling { variant, grid, shares, sizes: [self.rows, self.channels, lanes].map(Int) }
     }
 
@@ -33,7 +31,7 @@ impl Norm {
         recipe.launch(
             name,
             variant,
-            grid.with_shared_floats(2 * THREADS * variant.pack),
+            grid.with_shared_floats_per_thread(2 * variant.pack),
             [tensors, std::slice::from_ref(&by_share), &sizes].concat(),
         );
         by_share

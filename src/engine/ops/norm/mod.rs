@@ -2,6 +2,7 @@
 //!
 //! `affine` is `[2, C]`: γ, then β. `running` is `[2, C]`: the mean, then the unbiased variance. Statistics are f32.
 
+mod cost;
 mod cpu;
 mod cuda;
 mod reference;

@@ -15,16 +15,11 @@ impl OnCuda for GlobalNorm {
     fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
         let table = chunk_table(&self.chunks, &self.lengths, |tensor| [Input(tensor), Null, Null, Null, Float(0.0)]);
         let squares = recipe.scratch(4 * self.chunks.len());
-        recipe.launch(
-            "optimizer::squares",
-            Variant::F32,
-            Grid::blocks(self.chunks.len(), 256),
-            [table, squares.clone()],
-        );
+        recipe.launch("optimizer::squares", Variant::F32, Grid::blocks(self.chunks.len()), [table, squares.clone()]);
         recipe.launch(
             "optimizer::finish_norm",
             Variant::F32,
-            Grid::blocks(1, 256),
+            Grid::blocks(1),
             [squares, Output(0), Int(self.chunks.len())],
         );
         Ok(())
@@ -43,7 +38,7 @@ impl OnCuda for Update {
         };
         let arguments =
             [table, Input(0), Input(1), Float(self.clip)].into_iter().chain(settings.into_iter().map(Float));
-        recipe.launch(name, Variant::F32, Grid::blocks(self.chunks.len(), 256), arguments);
+        recipe.launch(name, Variant::F32, Grid::blocks(self.chunks.len()), arguments);
         Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! The global gradient norm, and one update of all parameters with the gradients clipped to it. All f32.
 
+mod cost;
 mod cpu;
 mod cuda;
 mod reference;

@@ -1,5 +1,6 @@
 //! Pooling: ResNet's 3×3 maximum with stride 2 and padding 1, and the mean over positions.
 
+mod cost;
 mod cpu;
 mod cuda;
 mod reference;

@@ -3,18 +3,6 @@ use crate::engine::Result;
 use crate::engine::device::cuda::Arg::{Input, Int, Output};
 use crate::engine::device::cuda::{Grid, OnCuda, Recipe, Variant};
 
-const THREADS: usize = 128;
-
-impl RegionPool {
-    fn thread_for_each_channel(&self, shared_floats: usize) -> Grid {
-        Grid {
-            blocks: [self.channels.div_ceil(THREADS), self.batch],
-            threads: THREADS,
-            shared_bytes: 4 * shared_floats,
-        }
-    }
-}
-
 impl OnCuda for RegionPool {
     fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
         let arguments = [
@@ -26,7 +14,7 @@ impl OnCuda for RegionPool {
         recipe.launch(
             "region::forward",
             Variant::scalar(self.dtype),
-            self.thread_for_each_channel(self.maps + self.positions),
+            Grid::threads(self.channels).times(self.batch).with_shared_floats(self.maps + self.positions),
             arguments,
         );
         Ok(())
@@ -41,7 +29,12 @@ impl OnCuda for RegionPoolGrad {
         let arguments = [&[Input(1)][..], &incoming, &[Output(0), Int(batch)], &sizes].concat();
         recipe.launch("region::attention_grad", variant, Grid::warps(batch * positions), arguments);
         let arguments = [&[Input(0), Input(2)][..], &incoming, &[Output(1)], &sizes].concat();
-        recipe.launch("region::trunk_grad", variant, self.0.thread_for_each_channel(THREADS * maps), arguments);
+        recipe.launch(
+            "region::trunk_grad",
+            variant,
+            Grid::threads(channels).times(batch).with_shared_floats_per_thread(maps),
+            arguments,
+        );
         Ok(())
     }
 }

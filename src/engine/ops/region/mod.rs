@@ -5,6 +5,7 @@
 //! - `effect[n] = local[n] − local[n] under the fake maps`, where a fake map is `2 · noise` times the real map's
 //!   mean. No gradient flows through that mean.
 
+mod cost;
 mod cpu;
 mod cuda;
 mod reference;

@@ -79,8 +79,21 @@ impl StripAttention {
         [image, image, image, rows, columns, rows, columns]
     }
 
-    fn work_length(&self) -> usize {
+    pub(in crate::engine::ops) fn work_length(&self) -> usize {
         self.work_lengths().iter().sum()
+    }
+
+    /// For one image.
+    #[inline(always)]
+    pub(in crate::engine::ops) fn attend(
+        &self,
+        scores: &[f32],
+        weights: &[f32],
+        attention: &mut [f32],
+        work: &mut [f32],
+    ) {
+        let pass = self.forward(scores, weights, work);
+        attention.iter_mut().zip(pass.x).zip(pass.gates).for_each(|((attention, x), gate)| *attention = x * gate);
     }
 
     #[inline(always)]
@@ -119,8 +132,7 @@ impl OnCpu for StripAttention {
         let (scores, weights, attention, length) =
             (call.input(0), call.input(1), call.output::<f32>(0), self.image_length());
         parallel!(call, chunks(attention, length), |image, attention, work| {
-            let pass = self.forward(row(scores, image, length), weights, work);
-            attention.iter_mut().zip(pass.x).zip(pass.gates).for_each(|((attention, x), gate)| *attention = x * gate);
+            self.attend(row(scores, image, length), weights, attention, work);
         });
     }
 }

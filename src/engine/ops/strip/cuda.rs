@@ -1,7 +1,7 @@
 use super::{StripAttention, StripAttentionGrad};
-use crate::engine::Result;
 use crate::engine::device::cuda::Arg::{self, Input, Int, Output};
 use crate::engine::device::cuda::{Grid, MAX_SHARED_BYTES, OnCuda, Recipe, Variant};
+use crate::engine::{DType, Result};
 
 /// A kernel of which a block is one image, with working memory of its own.
 pub struct PerImage {
@@ -10,16 +10,17 @@ pub struct PerImage {
     /// For the forward pass. The backward one needs as much again.
     pub work_floats: usize,
     pub weight_count: usize,
+    pub variant: Variant,
 }
 
 impl PerImage {
     pub fn forward(&self, recipe: &mut Recipe<'_>, name: &'static str, tensors: &[Arg]) {
         let shared = 4 * self.work_floats <= MAX_SHARED_BYTES;
         let spill = if shared { Arg::Null } else { recipe.scratch(4 * self.batch * self.work_floats) };
-        let grid = Grid::blocks(self.batch, 512).with_shared_floats(if shared { self.work_floats } else { 0 });
+        let grid = Grid::blocks(self.batch).with_shared_floats(if shared { self.work_floats } else { 0 });
         let arguments =
             tensors.iter().cloned().chain(self.sizes.iter().copied().map(Int)).chain([spill, Int(self.work_floats)]);
-        recipe.launch(name, Variant::F32, grid, arguments);
+        recipe.launch(name, self.variant, grid, arguments);
     }
 
     /// The kernel writes each image's gradient of the weights after `tensors`, and their sum goes to `dweights`.
@@ -31,18 +32,20 @@ impl PerImage {
             &[tensors, std::slice::from_ref(&by_image)].concat(),
         );
         let arguments = [by_image, dweights, Int(self.batch), Int(self.weight_count)];
-        recipe.launch("linear::sum_rows", Variant::F32, Grid::threads(self.weight_count), arguments);
+        let variant = Variant::widest(DType::F32, self.weight_count);
+        recipe.launch("sums::rows", variant, Grid::threads(self.weight_count / variant.pack), arguments);
     }
 }
 
 impl StripAttention {
-    fn per_image(&self) -> PerImage {
+    pub(in crate::engine::ops) fn per_image(&self) -> PerImage {
         let work_floats = 2 * self.image_length() + 2 * (self.height + self.width) * self.maps;
         PerImage {
             batch: self.batch,
             sizes: vec![self.height, self.width, self.maps],
             work_floats,
             weight_count: self.weight_count(),
+            variant: Variant::F32,
         }
     }
 }

@@ -3,6 +3,7 @@
 //! Each map's scores become `x`, a softmax over positions scaled to mean 1. The row means and the column means of `x`
 //! each go through a three-tap convolution, and `attention = x · σ(fuse(relu(row + column)))`.
 
+mod cost;
 pub(super) mod cpu;
 pub(super) mod cuda;
 pub(super) mod reference;
@@ -38,18 +39,18 @@ impl Tape {
 /// `(scores, weights) → attention`
 #[derive(Clone, Copy, Debug)]
 pub struct StripAttention {
-    batch: usize,
-    height: usize,
-    width: usize,
-    maps: usize,
+    pub(super) batch: usize,
+    pub(super) height: usize,
+    pub(super) width: usize,
+    pub(super) maps: usize,
 }
 
 impl StripAttention {
-    fn weight_count(&self) -> usize {
+    pub(super) fn weight_count(&self) -> usize {
         weight_lengths(self.maps).iter().sum()
     }
 
-    fn image_length(&self) -> usize {
+    pub(super) fn image_length(&self) -> usize {
         self.height * self.width * self.maps
     }
 }

@@ -2,10 +2,12 @@
 
 mod descriptor;
 mod operations;
+mod tuning;
 
 pub use operations::{Convolution, Pass};
+pub use tuning::PlanCache;
 
-use super::libraries;
+use super::{Cuda, libraries};
 use crate::engine::{DType, Error, Result};
 use cudarc::cudnn::sys::cudnnBackendAttributeName_t::*;
 use cudarc::cudnn::sys::cudnnBackendDescriptorType_t::*;
@@ -26,6 +28,18 @@ pub struct Plan {
     pub workspace_bytes: usize,
     pub engine: Engine,
     descriptor: Arc<Descriptor>,
+}
+
+impl std::fmt::Display for Plan {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let fused = if matches!(self.convolution.pass, Pass::Fused { .. }) { ", fused" } else { "" };
+        write!(
+            f,
+            "cuDNN engine {}{fused}{}",
+            self.engine.index,
+            if self.engine.tensor_cores { ", tensor cores" } else { "" }
+        )
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -108,20 +122,21 @@ impl Planner {
     }
 
     /// `None` where no engine is fit. A fused pass takes only a preferred engine, since the plain pass can stand in.
-    pub fn plan(&self, convolution: Convolution) -> Result<Option<Arc<Plan>>> {
+    /// With a card that has a plan cache, the engines are timed.
+    pub(super) fn plan(&self, convolution: Convolution, cuda: Option<&Cuda>) -> Result<Option<Arc<Plan>>> {
         let mut plans = self.plans.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(plan) = plans.get(&convolution) {
             return Ok(plan.clone());
         }
         let plan = match convolution.pass {
-            Pass::Fused { .. } => self.search(convolution, false).unwrap_or(None),
-            _ => self.search(convolution, true)?,
+            Pass::Fused { .. } => self.search(convolution, cuda, false).unwrap_or(None),
+            _ => self.search(convolution, cuda, true)?,
         };
-        Ok(plans.entry(convolution).or_insert(plan.map(Arc::new)).clone())
+        Ok(plans.entry(convolution).or_insert(plan).clone())
     }
 
-    /// The first preferred engine of the heuristic's list that builds; failing that, if `settle`, any exact one.
-    fn search(&self, convolution: Convolution, settle: bool) -> Result<Option<Plan>> {
+    /// A preferred engine from the heuristic's list; failing that, if `settle`, any exact one.
+    fn search(&self, convolution: Convolution, cuda: Option<&Cuda>, settle: bool) -> Result<Option<Arc<Plan>>> {
         let operations = convolution.operations()?;
         let mut graph = Descriptor::new(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)?;
         graph = graph.with_parts(CUDNN_ATTR_OPERATIONGRAPH_OPS, &operations.iter().collect::<Vec<_>>())?;
@@ -137,17 +152,38 @@ impl Planner {
             let configs = self.heuristics(&graph, mode).unwrap_or_default().into_iter();
             configs.filter_map(|config| Engine::of(&config).ok().map(|engine| (config, engine))).filter(usable)
         };
-        let build = |(config, engine): (Arc<Descriptor>, Engine)| self.build(convolution, &config, engine).ok();
-        let preferred = candidates(CUDNN_HEUR_MODE_A).filter(|(_, engine)| engine.is_preferred(convolution.dtype));
-        let any = [CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK].into_iter().filter(|_| settle).flat_map(candidates);
-        let mut smallest: Option<Plan> = None;
-        for plan in preferred.chain(any).filter_map(build) {
-            if plan.workspace_bytes <= WORKSPACE_CAP {
+        let build =
+            |(config, engine): &(Arc<Descriptor>, Engine)| self.build(convolution, config, *engine).ok().map(Arc::new);
+        let fits = |plan: &Arc<Plan>| plan.workspace_bytes <= WORKSPACE_CAP;
+        let preferred: Vec<_> =
+            candidates(CUDNN_HEUR_MODE_A).filter(|(_, engine)| engine.is_preferred(convolution.dtype)).collect();
+        let best = match cuda.and_then(|cuda| Some((cuda, cuda.options.plan_cache.as_deref()?))) {
+            Some((cuda, cache)) => {
+                let key = format!("{}, cuDNN {}, {convolution:?}", cuda.card.name, libraries::cudnn()?);
+                let labels: Vec<String> = preferred
+                    .iter()
+                    .enumerate()
+                    .map(|(rank, (_, engine))| format!("{rank}:{}", engine.index))
+                    .collect();
+                tuning::choose(cuda, cache, &key, &labels, |rank| build(&preferred[rank]).filter(fits))
+            }
+            None => preferred.iter().filter_map(build).find(fits),
+        };
+        if best.is_some() || !settle {
+            return Ok(best);
+        }
+        let mut smallest = None;
+        for plan in [CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK]
+            .into_iter()
+            .flat_map(candidates)
+            .filter_map(|candidate| build(&candidate))
+        {
+            if fits(&plan) {
                 return Ok(Some(plan));
             }
-            smallest = smallest.into_iter().chain([plan]).min_by_key(|plan| plan.workspace_bytes);
+            smallest = smallest.into_iter().chain([plan]).min_by_key(|plan: &Arc<Plan>| plan.workspace_bytes);
         }
-        Ok(smallest.filter(|_| settle))
+        Ok(smallest)
     }
 
     fn heuristics(&self, graph: &Arc<Descriptor>, mode: sys::cudnnBackendHeurMode_t) -> Result<Vec<Arc<Descriptor>>> {

@@ -4,7 +4,7 @@ use super::descriptor::Descriptor;
 use crate::engine::{DType, Result};
 use cudarc::cudnn::sys::cudnnBackendAttributeName_t::*;
 use cudarc::cudnn::sys::cudnnBackendDescriptorType_t::*;
-use cudarc::cudnn::sys::cudnnDataType_t::{CUDNN_DATA_BFLOAT16, CUDNN_DATA_FLOAT};
+use cudarc::cudnn::sys::cudnnDataType_t::{CUDNN_DATA_BFLOAT16, CUDNN_DATA_FLOAT, CUDNN_DATA_HALF};
 use cudarc::cudnn::sys::cudnnPointwiseMode_t::{self, CUDNN_POINTWISE_ADD, CUDNN_POINTWISE_RELU_FWD};
 use std::sync::Arc;
 
@@ -47,10 +47,20 @@ impl Convolution {
         &[INPUT, FILTER, OUTPUT, BIAS, RESIDUAL][..count]
     }
 
+    /// The size of each of those.
+    pub(super) fn tensor_bytes(&self) -> Vec<usize> {
+        let shapes = [self.input, self.filter, self.output, [1, 1, 1, self.output[3]], self.output];
+        shapes[..self.roles().len()].iter().map(|shape| shape.iter().product::<usize>() * self.dtype.size()).collect()
+    }
+
     /// cuDNN wants the sides as N, C, H, W; only the strides say that channels come last.
     fn tensor(&self, id: i64, shape: [usize; 4]) -> Result<Arc<Descriptor>> {
         let [n, h, w, c] = shape.map(|side| side as i64);
-        let data_type = if self.dtype == DType::Bf16 && id < VIRTUAL { CUDNN_DATA_BFLOAT16 } else { CUDNN_DATA_FLOAT };
+        let data_type = match (self.dtype, id < VIRTUAL) {
+            (DType::Bf16, true) => CUDNN_DATA_BFLOAT16,
+            (DType::F16, true) => CUDNN_DATA_HALF,
+            _ => CUDNN_DATA_FLOAT,
+        };
         Descriptor::new(CUDNN_BACKEND_TENSOR_DESCRIPTOR)?
             .with(CUDNN_ATTR_TENSOR_UNIQUE_ID, &[id])?
             .with(CUDNN_ATTR_TENSOR_DATA_TYPE, &[data_type])?

@@ -1,0 +1,64 @@
+//! Criterion benchmarks of each fused kernel, the convolutions and whole models, on whichever device is present.
+
+use c2net::bench::{Work, Workload};
+use c2net::check::{Case, model_cases};
+use c2net::classifier::{DeviceChoice, PlanFile};
+use c2net::engine::Device;
+use c2net::engine::device::cuda::CudaOptions;
+use c2net::models::{Architecture, Backbone, Model, Precision};
+use criterion::{Criterion, Throughput};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Times the last step of a case, which is its op, by the device's own clock.
+fn bench_case(criterion: &mut Criterion, device: &Device, number: usize, case: &Case) {
+    let op = case.name.split([' ', '(']).nth(1).unwrap_or_default();
+    let (group, mut program) =
+        (if op.starts_with("Conv") && op != "Convert" { "convolutions" } else { "kernels" }, None);
+    // The number keeps names apart; a case is only built if the filter lets it run.
+    criterion.bench_function(&format!("{group}/{op}/{number}"), |bencher| {
+        let program = program.get_or_insert_with(|| {
+            let program = case.program(device).unwrap();
+            println!("{}", program.steps().last().map_or("", |step| &step.shape));
+            program
+        });
+        bencher.iter_custom(|runs| {
+            (0..runs).map(|_| Duration::from_secs_f64(program.run_timed().unwrap().pop().unwrap_or(0.0))).sum()
+        });
+    });
+}
+
+fn main() -> c2net::Result<()> {
+    let cpu = Device::cpu(std::thread::available_parallelism().map_or(1, usize::from))?;
+    let options = CudaOptions { plan_cache: Some(Arc::new(PlanFile::default())), ..CudaOptions::default() };
+    let device = DeviceChoice::Auto.open(cpu, options)?.device;
+    let (dtype, batch) = (Precision::Auto.for_training(&device)?, if device.is_cuda() { 16 } else { 1 });
+    println!("{device}, {dtype}, batch {batch}");
+    let quick = Criterion::default()
+        .sample_size(10)
+        .warm_up_time(Duration::from_millis(200))
+        .measurement_time(Duration::from_secs(1));
+    let mut criterion = quick.configure_from_args();
+
+    for (number, case) in
+        model_cases(&Architecture::numbered(23, Backbone::Resnet50, 224), dtype, batch)?.iter().enumerate()
+    {
+        bench_case(&mut criterion, &device, number, case);
+    }
+    let mut group = criterion.benchmark_group("models");
+    group.throughput(Throughput::Elements(batch as u64));
+    for (backbone, size) in [(Backbone::Resnet18, 128), (Backbone::Resnet50, 224)] {
+        let model = Model::patterned(Architecture::numbered(23, backbone, size), &device, 0)?;
+        for work in [Work::Inference, Work::Training, Work::Head] {
+            let mut workload = None;
+            group.bench_function(format!("{backbone}/{work:?}"), |bencher| {
+                let workload =
+                    workload.get_or_insert_with(|| Workload::new(&model, work, Precision::Auto, batch).unwrap());
+                bencher.iter(|| workload.run().unwrap());
+            });
+        }
+    }
+    group.finish();
+    criterion.final_summary();
+    Ok(())
+}

@@ -1,0 +1,171 @@
+"""The peers, each at its best settings, as functions that do one batch of work and wait for it."""
+
+from __future__ import annotations
+
+import copy
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+ROOT = Path(__file__).resolve().parents[2]
+sys.path.insert(0, str(ROOT / "tests/reference"))
+from c2net_torch import C2Net  # noqa: E402
+
+os.environ["CI"] = "true"  # switches off OpenVINO's usage reports
+THREADS = len(os.sched_getaffinity(0))
+DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
+Run = Callable[[], Tensor]
+
+
+class UnavailableError(Exception):
+    """The peer is not installed, or does not do this work at this precision."""
+
+
+@dataclass
+class Job:
+    work: str  # inference, training or head
+    precision: str
+    device: str
+    model: C2Net
+    images: Tensor  # normalised, on the CPU
+    folder: Path
+
+    def own_model(self) -> C2Net:
+        return copy.deepcopy(self.model).to(self.device, memory_format=torch.channels_last)
+
+    def onnx(self, dtype: torch.dtype = torch.float32) -> Path:
+        if self.work != "inference":
+            raise UnavailableError("it only infers")
+        path = self.folder / f"{dtype}.onnx"
+        if not path.exists():
+            graph, images = Logits(self.own_model()).to(dtype).eval(), self.images.to(self.device, dtype).contiguous()
+            torch.onnx.export(graph, (images,), path, input_names=["x"], output_names=["y"], dynamo=False)
+        return path
+
+
+class Logits(torch.nn.Module):
+    """The model in one type throughout, without the reference's autocast and its cast to f32."""
+
+    def __init__(self, model: C2Net) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: Tensor) -> Tensor:
+        trunk = self.model.backbone(images)
+        return self.model.fc(self.model.embed(trunk, self.model.attention(trunk)))
+
+
+def waited(job: Job, run: Run) -> Run:
+    def run_and_wait() -> Tensor:
+        result = run()
+        torch.cuda.synchronize()
+        return result
+
+    return run_and_wait if job.device == "cuda" else run
+
+
+def pytorch(job: Job, compiled: bool) -> Run:
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = False  # c2net's f32 is true f32
+    # Freezing folds the batch norms into the convolutions, as c2net does.
+    options = {"triton.cudagraphs": job.device == "cuda", "freezing": job.work == "inference"}
+
+    def prepared(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        return torch.compile(function, options=options) if compiled else function
+
+    model, dtype, bf16 = job.own_model(), DTYPES[job.precision], job.precision == "bf16"
+    images = job.images.to(job.device, memory_format=torch.channels_last)
+    if job.work == "inference":
+        infer, images = prepared(Logits(model).to(dtype).eval()), images.to(dtype)
+        return waited(job, torch.no_grad()(lambda: infer(images)))
+
+    views = images.repeat(2, 1, 1, 1).contiguous(memory_format=torch.channels_last)
+    labels = (torch.arange(len(images), device=job.device) % len(model.cfg.classes)).repeat(2)
+    optimizer = torch.optim.AdamW(model.train().parameters(), 1e-7, weight_decay=0.05, fused=True)
+    with torch.no_grad():
+        trunk = model.trunk(views, bf16).requires_grad_() if job.work == "head" else None
+
+    @prepared
+    def total_loss() -> Tensor:
+        return torch.stack(
+            list(model.losses(model.trunk(views, bf16) if trunk is None else trunk, labels).values())
+        ).sum()
+
+    def step() -> Tensor:
+        torch.compiler.cudagraph_mark_step_begin()
+        optimizer.zero_grad()
+        if trunk is not None:
+            trunk.grad = None
+        loss = total_loss()
+        loss.backward()
+        if trunk is None:
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 10.0)
+            optimizer.step()
+        return loss.detach()
+
+    return waited(job, step)
+
+
+def onnxruntime(job: Job) -> Run:
+    import onnxruntime as ort
+
+    if job.precision != "f32":
+        raise UnavailableError(f"it has no {job.precision} convolutions")
+    options, x = ort.SessionOptions(), job.images.contiguous().numpy()
+    options.intra_op_num_threads = THREADS
+    session = ort.InferenceSession(job.onnx(), options)
+    return lambda: torch.from_numpy(session.run(None, {"x": x})[0])
+
+
+def openvino(job: Job) -> Run:
+    import openvino as ov
+
+    hints = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": job.precision}
+    compiled, x = ov.Core().compile_model(job.onnx(), "CPU", hints), job.images.contiguous().numpy()
+    if compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name() != job.precision:
+        raise UnavailableError(f"on this processor it would not run in {job.precision}")
+    request = compiled.create_infer_request()
+    return lambda: torch.from_numpy(request.infer([x])[0])
+
+
+def tensorrt(job: Job) -> Run:
+    import tensorrt as trt
+
+    logger, dtype = trt.Logger(trt.Logger.WARNING), DTYPES[job.precision]
+    builder = trt.Builder(logger)
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser, config = trt.OnnxParser(network, logger), builder.create_builder_config()
+    if not parser.parse_from_file(str(job.onnx(dtype))):
+        raise RuntimeError(parser.get_error(0))
+    config.clear_flag(trt.BuilderFlag.TF32)
+    engine = trt.Runtime(logger).deserialize_cuda_engine(builder.build_serialized_network(network, config))
+    context, x = engine.create_execution_context(), job.images.to("cuda", dtype).contiguous()
+    y = torch.empty(len(x), len(job.model.cfg.classes), device="cuda", dtype=dtype)
+    context.set_tensor_address("x", x.data_ptr())
+    context.set_tensor_address("y", y.data_ptr())
+    context.execute_async_v3(torch.cuda.current_stream().cuda_stream)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        context.execute_async_v3(torch.cuda.current_stream().cuda_stream)
+
+    # The default argument keeps what the graph points at alive.
+    def replay(_alive: object = (engine, context, x)) -> Tensor:
+        graph.replay()
+        return y
+
+    return waited(job, replay)
+
+
+PEERS: dict[str, Callable[[Job], Run]] = {
+    "pytorch": lambda job: pytorch(job, compiled=False),
+    "pytorch-compile": lambda job: pytorch(job, compiled=True),
+    "onnxruntime": onnxruntime,
+    "openvino": openvino,
+    "tensorrt": tensorrt,
+}
+DEFAULT_PEERS = {"cpu": "pytorch,onnxruntime,openvino", "cuda": "pytorch,pytorch-compile,tensorrt"}

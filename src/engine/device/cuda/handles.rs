@@ -1,0 +1,92 @@
+//! Events and graphs, which release themselves. None may outlive its [`Cuda`].
+
+use super::{Cuda, Entered, check};
+use crate::engine::Result;
+use cudarc::driver::sys;
+use std::ptr::null_mut;
+
+pub struct Event {
+    pub raw: sys::CUevent,
+    context: sys::CUcontext,
+}
+
+/// Every method needs the context to be current.
+impl Event {
+    pub fn new(cuda: &Cuda, timed: bool) -> Result<Self> {
+        let (mut raw, flags) = (null_mut(), if timed { 0 } else { sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32 });
+        // SAFETY: the pointer is to what the call writes.
+        check("making an event", unsafe { sys::cuEventCreate(&mut raw, flags) })?;
+        Ok(Self { raw, context: cuda.context })
+    }
+
+    /// During a capture, `in_graph` makes it a node, which every replay then times.
+    pub fn record(&self, stream: sys::CUstream, in_graph: bool) -> Result<()> {
+        let flags = if in_graph { sys::CUevent_record_flags::CU_EVENT_RECORD_EXTERNAL as u32 } else { 0 };
+        // SAFETY: the event and the stream are live.
+        check("recording an event", unsafe { sys::cuEventRecordWithFlags(self.raw, stream, flags) })
+    }
+
+    /// Both must have happened.
+    pub fn seconds_since(&self, earlier: &Self) -> Result<f64> {
+        let mut milliseconds = 0.0;
+        // SAFETY: both events are live.
+        check("reading a timer", unsafe { sys::cuEventElapsedTime(&mut milliseconds, earlier.raw, self.raw) })?;
+        Ok(f64::from(milliseconds) / 1e3)
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: it is ours; the driver keeps a pending event until it has happened.
+        Entered::new(self.context).map(|_context| unsafe { sys::cuEventDestroy_v2(self.raw) }).ok();
+    }
+}
+
+pub struct Graph {
+    raw: sys::CUgraphExec,
+    context: sys::CUcontext,
+}
+
+/// Every method needs the context to be current, and the device's turn.
+impl Graph {
+    /// What `enqueue` puts on the stream, which does not run now.
+    pub fn capture(cuda: &Cuda, enqueue: impl FnOnce() -> Result<()>) -> Result<Self> {
+        let (mut graph, mut raw) = (null_mut(), null_mut());
+        // SAFETY: the stream is ours during our turn. The capture is always ended, and its graph destroyed.
+        unsafe {
+            let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+            check("beginning a capture", sys::cuStreamBeginCapture_v2(cuda.stream, mode))?;
+            let captured = enqueue().and(check("ending a capture", sys::cuStreamEndCapture(cuda.stream, &mut graph)));
+            let built =
+                captured.and_then(|()| check("building a graph", sys::cuGraphInstantiateWithFlags(&mut raw, graph, 0)));
+            if !graph.is_null() {
+                sys::cuGraphDestroy(graph);
+            }
+            built.map(|()| Self { raw, context: cuda.context })
+        }
+    }
+
+    pub fn launch(&self, cuda: &Cuda) -> Result<()> {
+        // SAFETY: the graph is ours, and its owner keeps the memory that it names.
+        check("launching a graph", unsafe { sys::cuGraphLaunch(self.raw, cuda.stream) })
+    }
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        // SAFETY: it is ours; the driver keeps a running graph until it has finished.
+        Entered::new(self.context).map(|_context| unsafe { sys::cuGraphExecDestroy(self.raw) }).ok();
+    }
+}
+
+impl Cuda {
+    /// The device's own time for what `enqueue` puts on the stream. The context is current.
+    pub(in crate::engine::device) fn time(&self, enqueue: impl FnOnce() -> Result<()>) -> Result<f64> {
+        let (start, end) = (Event::new(self, true)?, Event::new(self, true)?);
+        start.record(self.stream, false)?;
+        enqueue()?;
+        end.record(self.stream, false)?;
+        self.synchronize()?;
+        end.seconds_since(&start)
+    }
+}

@@ -1,0 +1,180 @@
+//! What makes the CUDA path fast, counted through the simulator, and `c2net-bench` on it. No time here is real.
+
+use crate::simulator::{Simulator, logged};
+use crate::support::{BENCH, C2NET, Workspace, finish};
+use c2net::engine::device::cuda::images::SOURCES;
+use serde_json::Value;
+use std::collections::HashSet;
+
+const TINY: &str = "--device cuda --backbone resnet18 --size 32 --warmup 0 --duration 0 --format json";
+const CEILINGS: &str = "--ceilings 1,1,1";
+
+/// The simulator's log between the calls that switch a profiler on and off.
+fn timed_region(workspace: &Workspace) -> Vec<String> {
+    let log = workspace.text("simulator.log");
+    log.lines()
+        .skip_while(|line| *line != "profiler start")
+        .skip(1)
+        .take_while(|line| *line != "profiler stop")
+        .map(String::from)
+        .collect()
+}
+
+fn driver_calls(workspace: &Workspace) -> Vec<String> {
+    timed_region(workspace).into_iter().filter(|line| !line.starts_with("run ")).collect()
+}
+
+#[test]
+fn an_inference_is_one_graph_launch_one_synchronisation_and_no_allocation() {
+    let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
+    let run = finish(&mut simulator.command(&workspace, BENCH, &format!("run {TINY}"))).succeeds();
+    assert_eq!(driver_calls(&workspace), ["upload pinned", "graph", "download pinned", "synchronise"].repeat(3));
+    let row = &serde_json::from_str::<Value>(&run.stdout).unwrap()[0];
+    assert!(
+        row["graph"] == true
+            && row["hardware"]["gpu"] == "simulated card"
+            && row["overlapped_images_per_second"].is_f64()
+    );
+
+    // The head: its one convolution is the last, and three launches follow.
+    let ran: Vec<String> = timed_region(&workspace).into_iter().filter(|line| line.starts_with("run ")).collect();
+    let one_inference = &ran[..ran.len() / 3];
+    assert_eq!(one_inference.iter().filter(|line| line.starts_with("run cudnn")).count(), 20 + 1);
+    let after: Vec<&str> = one_inference
+        .rsplit(|line| line.starts_with("run cudnn"))
+        .next()
+        .unwrap()
+        .iter()
+        .map(|line| line.split(' ').nth(1).unwrap())
+        .collect();
+    assert_eq!(after, ["c2net::refine::bf16x8::forward", "c2net::norm::f32x4::apply", "c2net::linear::f32x1::forward"]);
+}
+
+#[test]
+fn a_training_step_is_one_graph_launch_and_one_synchronisation_too() {
+    let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
+    finish(&mut simulator.command(&workspace, BENCH, &format!("run --train {TINY}"))).succeeds();
+    let mut calls = driver_calls(&workspace);
+    calls.dedup();
+    assert_eq!(calls, ["upload pinned", "graph", "download pinned", "synchronise"].repeat(3));
+    let count = |event: &str| timed_region(&workspace).iter().filter(|line| line.starts_with(event)).count();
+    assert_eq!([count("graph"), count("synchronise"), count("run c2net::optimizer::f32x1::adamw")], [3, 3, 3]);
+}
+
+#[test]
+fn without_graphs_each_layer_is_a_named_range() {
+    let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
+    finish(&mut simulator.command(&workspace, BENCH, &format!("run --no-graph --no-transfers {TINY}"))).succeeds();
+    let calls = driver_calls(&workspace);
+    assert!(calls.windows(3).any(|calls| calls == ["range backbone.layer2.0.downsample.0", "launch", "range end"]));
+    assert!(!calls.iter().any(|call| call == "graph" || call.contains("load pinned")));
+}
+
+#[test]
+fn engines_are_timed_once_and_the_winner_is_remembered() {
+    let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
+    let check = || {
+        finish(simulator.command(&workspace, BENCH, "check twice --groups ops --tune").env("SIMULATOR_RIVAL", "1"))
+            .succeeds()
+    };
+    let losers = || logged(&workspace, "run cudnn 3") + logged(&workspace, "run cudnn 4");
+    check();
+    let (lost, won) = (losers(), logged(&workspace, "run cudnn 5"));
+    let plans = workspace.text("cache/devices/plans.tsv");
+    assert!(
+        lost > 0
+            && plans.lines().count() == 18
+            && plans.lines().all(|line| line.starts_with("simulated card, cuDNN 9.") && line.ends_with(":5"))
+    );
+    workspace.write("cache/devices/plans.tsv", format!("damaged\n{plans}"));
+    check();
+    assert_eq!((losers(), logged(&workspace, "run cudnn 5")), (lost, won + 18));
+}
+
+#[test]
+fn auto_is_f16_for_inference_on_jetson_orin() {
+    let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
+    workspace.ships("data", &[("a", 1)]);
+    workspace.model("model", &["a", "b"]);
+    for (capability, precision) in [("87", "precision: f16"), ("90", "precision: bf16")] {
+        let run = finish(
+            simulator
+                .command(&workspace, C2NET, "predict model data/a/0.png --device cuda")
+                .env("SIMULATOR_CAPABILITY", capability),
+        );
+        assert_eq!(run.succeeds().stderr.trim(), precision);
+    }
+}
+
+#[test]
+fn a_profile_names_each_steps_kernels_and_is_timed_inside_a_graph() {
+    let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
+    let run = finish(&mut simulator.command(&workspace, BENCH, &format!("profile {TINY} {CEILINGS}"))).succeeds();
+    assert_eq!(driver_calls(&workspace), ["graph", "synchronise"].repeat(3));
+    let steps = serde_json::from_str::<Value>(&run.stdout).unwrap()["steps"].as_array().unwrap().clone();
+    let step = |layer: &str| steps.iter().find(|step| step["layer"] == layer).unwrap();
+    assert_eq!(step("attend+reduce")["kernels"][0]["name"], "cuDNN engine 3, fused, tensor cores");
+    let kernel = &step("strip+frm")["kernels"][0];
+    assert!(
+        kernel["registers"].as_u64() > Some(8)
+            && kernel["shared_bytes"].as_u64() > Some(0)
+            && kernel["spill_bytes"] == 0
+    );
+    // The simulator's clock gives a kernel one tick and a convolution five, which shows that each step got its own.
+    assert_eq!(
+        ["strip+frm", "backbone.conv1"].map(|layer| step(layer)["microseconds"].as_f64().unwrap().round()),
+        [1.0, 5.0]
+    );
+}
+
+#[test]
+fn edited_kernels_are_compiled_and_bring_their_own_block_size() {
+    let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
+    for (name, text) in SOURCES.iter().filter(|source| source.0.ends_with(".cu")) {
+        let resized = ["128", "256", "512"]
+            .iter()
+            .fold(text.to_string(), |text, size| text.replace(&format!("KERNEL({size})"), "KERNEL(96)"));
+        workspace.write(&format!("mine/{name}"), resized);
+    }
+    finish(&mut simulator.command(&workspace, BENCH, "check --groups ops --kernels mine")).succeeds();
+    let log = workspace.text("simulator.log");
+    let sizes: HashSet<&str> =
+        log.lines().filter(|line| line.starts_with("run c2net")).filter_map(|line| line.rsplit(' ').next()).collect();
+    assert_eq!(sizes, ["96"].into());
+
+    let kernels = || {
+        let arguments = format!(
+            "kernels maxpool --device cuda --kernels mine --batch 1 --size 32 --repeats 1 --flush 1 --format json {CEILINGS}"
+        );
+        finish(&mut simulator.command(&workspace, BENCH, &arguments))
+    };
+    assert_eq!(
+        serde_json::from_str::<Value>(&kernels().succeeds().stdout).unwrap()["kernels"][0]["kernels"][0]["threads"],
+        96
+    );
+    let pool = workspace.text("mine/pool.cu");
+    for (from, to, phrase) in [
+        ("KERNEL(96)", "KERNEL(100)", "in whole warps"),
+        ("Taps taps;", "Taps taps", "pool.cu("),
+        ("int batch,", "float batch,", "was given"),
+    ] {
+        workspace.write("mine/pool.cu", pool.replace(from, to));
+        kernels().fails(1, &[phrase]);
+    }
+    workspace.write("mine/pools.cu", pool);
+    kernels().fails(1, &["pools.cu: replaces no file"]);
+}
+
+#[test]
+fn a_wrong_kernel_is_not_timed() {
+    let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
+    let arguments =
+        format!("kernels maxpool --device cuda --batch 1 --size 32 --repeats 1 --flush 1 --format json {CEILINGS}");
+    let run = finish(simulator.command(&workspace, BENCH, &arguments).env("SIMULATOR_SKIP", "maximum_grad"))
+        .fails(1, &["FAILED resnet50 MaxPoolGrad"]);
+    let results: Value = serde_json::from_str(&run.stdout).unwrap();
+    assert!(
+        results["kernels"].as_array().unwrap().iter().all(|step| step["op"] == "MaxPool")
+            && results["failures"].as_array().unwrap().len() == 1
+    );
+}

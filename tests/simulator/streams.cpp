@@ -1,0 +1,125 @@
+// Streams, events and graphs. Queued work runs as late as the rules allow: only when something waits for it. So a
+// missing wait reads stale data, and a buffer that is reused too soon is copied with the wrong contents.
+#include <cuda.h>
+
+#include <deque>
+#include <set>
+
+#include "simulator.h"
+
+// The host code calls the name that CUDA 12.0 has.
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end);
+
+using namespace simulator;
+using Work = std::function<void()>;
+
+struct CUgraph_st { std::vector<Work> work; };
+struct CUgraphExec_st { std::vector<Work> work; };
+
+struct CUstream_st {
+    std::deque<Work> queue;
+    size_t finished = 0;
+    CUgraph_st* capture = nullptr;
+
+    size_t queued() const { return finished + queue.size(); }
+
+    void run_until(size_t count) {
+        while (finished < count) {
+            const Work work = std::move(queue.front());
+            queue.pop_front(), ++finished;
+            work();
+        }
+    }
+};
+
+struct CUevent_st {
+    bool timed;
+    // Where it was last recorded outside a graph.
+    CUstream stream = nullptr;
+    size_t position = 0;
+    double time = -1;
+};
+
+namespace {
+
+std::set<CUstream> streams;
+int captures;
+double clock_milliseconds;
+
+template <class Object> CUresult make(Object** handle, Object object) {
+    return require_context(), ++live_objects, *handle = new Object(std::move(object)), CUDA_SUCCESS;
+}
+
+template <class Object> CUresult destroy(Object* handle) { return require_context(), --live_objects, delete handle, CUDA_SUCCESS; }
+
+Work wait_for(CUevent event) {
+    return [stream = event->stream, position = event->position] { if (streams.count(stream)) stream->run_until(position); };
+}
+
+}  // namespace
+
+namespace simulator {
+
+void require_no_capture() {
+    require_context();
+    require(captures == 0, "an allocation, a synchronisation, a load or a pageable copy during a capture");
+}
+
+bool is_capturing(void* stream) { return static_cast<CUstream>(stream)->capture; }
+void spend(double milliseconds) { clock_milliseconds += milliseconds; }
+
+void enqueue(void* raw, Work work) {
+    const CUstream stream = static_cast<CUstream>(raw);
+    require_context();
+    require(streams.count(stream), "the default stream, or a destroyed one, is used");
+    if (stream->capture) stream->capture->work.push_back(std::move(work));
+    else stream->queue.push_back(std::move(work));
+}
+
+void finish_all() {
+    for (CUstream stream : streams) stream->run_until(stream->queued());
+}
+
+}  // namespace simulator
+
+CUresult cuStreamCreate(CUstream* stream, unsigned) { return make(stream, {}), streams.insert(*stream), CUDA_SUCCESS; }
+CUresult cuStreamDestroy(CUstream stream) { return stream->run_until(stream->queued()), streams.erase(stream), destroy(stream); }
+CUresult cuStreamSynchronize(CUstream stream) { return require_no_capture(), stream->run_until(stream->queued()), note("synchronise"), CUDA_SUCCESS; }
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) { return require_no_capture(), enqueue(stream, wait_for(event)), CUDA_SUCCESS; }
+
+CUresult cuEventCreate(CUevent* event, unsigned flags) { return make(event, {!(flags & CU_EVENT_DISABLE_TIMING)}); }
+CUresult cuEventDestroy(CUevent event) { return wait_for(event)(), destroy(event); }
+CUresult cuEventSynchronize(CUevent event) { return require_no_capture(), wait_for(event)(), note("synchronise event"), CUDA_SUCCESS; }
+
+CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags) {
+    require(is_capturing(stream) == (flags == CU_EVENT_RECORD_EXTERNAL), "only an external event can be timed in a graph, and only a graph takes one");
+    event->time = -1;
+    enqueue(stream, [=] { event->time = clock_milliseconds; });
+    return event->stream = stream, event->position = stream->queued(), CUDA_SUCCESS;
+}
+
+CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
+    if (!start->timed || !end->timed) return CUDA_ERROR_INVALID_HANDLE;
+    return *milliseconds = end->time - start->time, start->time < 0 || end->time < 0 ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+    require(stream && !stream->capture && mode == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, "a capture must be thread-local, and alone on its stream");
+    return ++captures, make(&stream->capture, {});
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
+    require(stream->capture, "no capture has begun");
+    return --captures, *graph = stream->capture, stream->capture = nullptr, CUDA_SUCCESS;
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) { return make(executable, {graph->work}); }
+CUresult cuGraphDestroy(CUgraph graph) { return destroy(graph); }
+CUresult cuGraphExecDestroy(CUgraphExec executable) { return destroy(executable); }
+
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+    note("graph");
+    for (const Work& work : executable->work) enqueue(stream, work);
+    return CUDA_SUCCESS;
+}
