@@ -29,6 +29,17 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let sources: Vec<(&str, &str)> = files.iter().map(|(text, name)| (&name[..], &text[..])).collect();
 
     let (compiler, mut images) = (nvrtc::Nvrtc::load(u32::MAX).ok(), String::new());
+    let toolkit = compiler.as_ref().map_or(0, nvrtc::Nvrtc::version);
+    // This script also reruns for `record_commit`, and compiling takes half a minute.
+    let stamp = format!(
+        "{toolkit} {sources:?} {}{}",
+        include_str!("build.rs"),
+        include_str!("src/engine/device/cuda/nvrtc.rs")
+    );
+    if fs::read_to_string(out.join("stamp")).is_ok_and(|last| last == stamp) {
+        return Ok(());
+    }
+    fs::write(out.join("stamp"), "")?;
     if let Some(compiler) = &compiler {
         // CUDA 12 knows sm_120 from 12.8 on.
         let targets = TARGETS.into_iter().filter(|&target| target < 120 || compiler.version() >= 12080);
@@ -55,13 +66,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             writeln!(images, "Image {{ family: {family:?}, ptx: include_str!({ptx_path:?}), cubins: &[{cubins}] }},")?;
         }
     }
-    let toolkit = compiler.map_or(0, |compiler| compiler.version());
     let code = format!(
         "/// The files of `kernels/`, by name.\npub const SOURCES: &[(&str, &str)] = &{sources:?};\n\
          /// The NVRTC that compiled [`IMAGES`], as 1000 × major + 10 × minor; 0 if there was none.\n\
          pub const TOOLKIT: u32 = {toolkit};\npub static IMAGES: &[Image] = &[{images}];\n"
     );
-    Ok(fs::write(out.join("kernels.rs"), code)?)
+    fs::write(out.join("kernels.rs"), code)?;
+    Ok(fs::write(out.join("stamp"), stamp)?)
 }
 
 /// For the results of `c2net-bench`.
@@ -72,11 +83,9 @@ fn record_commit() {
         output.map(|output| String::from_utf8_lossy(&output.stdout).trim().to_owned())
     };
     // The reflog grows whenever HEAD moves. A path that is missing would make every build start over.
-    if let Some(log) = git(&["rev-parse", "--git-path", "logs/HEAD"]).filter(|log| Path::new(log).exists()) {
-        println!("cargo::rerun-if-changed={log}");
-    }
-    println!(
-        "cargo::rustc-env=C2NET_COMMIT={}",
-        git(&["rev-parse", "--short=12", "HEAD"]).as_deref().unwrap_or("unknown")
-    );
+    let reflog = git(&["rev-parse", "--git-path", "logs/HEAD"]).filter(|log| Path::new(log).exists());
+    reflog.iter().map(String::as_str).chain(["src"]).for_each(|path| println!("cargo::rerun-if-changed={path}"));
+    let commit = git(&["rev-parse", "--short=12", "HEAD"]).unwrap_or_else(|| "unknown".into());
+    let changes = git(&["status", "--porcelain", "src", "kernels"]).unwrap_or_default();
+    println!("cargo::rustc-env=C2NET_COMMIT={commit}{}", if changes.is_empty() { "" } else { "+changes" });
 }

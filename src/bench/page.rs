@@ -35,10 +35,11 @@ fn intensity(step: &TimedStep) -> f64 {
 
 impl Profile {
     fn roofline(&self) -> Markup {
-        let (bandwidth, ops) = (self.ceilings.gigabytes_per_second, self.by_op());
+        let (bandwidth, mut ops) = (self.ceilings.gigabytes_per_second, self.by_op());
         let mut roofs = vec![("convolutions", self.ceilings.convolution_gflops), ("f32", self.ceilings.f32_gflops)];
         roofs.dedup_by(|a, b| a.1 == b.1);
         let steps: Vec<&TimedStep> = self.steps.iter().filter(|step| step.info.flops > 0).collect();
+        ops.retain(|op| steps.iter().any(|step| step.info.op == op.0));
         let across = Decades::covering(
             steps.iter().map(|step| intensity(step)).chain(roofs.iter().map(|roof| roof.1 / bandwidth)),
         );
@@ -61,7 +62,7 @@ impl Profile {
                 @for &(name, peak) in &roofs {
                     @let corners = [(x(start), y(start * bandwidth)), (x(peak / bandwidth), y(peak)), (LEFT + WIDTH, y(peak))];
                     polyline points=(corners.map(|(x, y)| format!("{x:.1},{y:.1} ")).concat()) fill="none" stroke="#333" stroke-width="1.5" {}
-                    text x=(LEFT + WIDTH - 4.0) y=(y(peak) - 6.0) text-anchor="end" { (name) (format!(", {peak:.0} GFLOP/s")) }
+                    text x=(x(peak / bandwidth)) y=(y(peak) - 8.0) text-anchor="middle" { (name) (format!(", {peak:.0} GFLOP/s")) }
                 }
                 @for step in steps {
                     @let radius = 2.0 + 25.0 * (step.microseconds / self.microseconds.max(1e-3)).sqrt();

@@ -13,7 +13,7 @@ figcaption { font-weight: 600 } svg text { font-size: 12px; fill: #555 } .legend
 table { border-collapse: collapse; font-variant-numeric: tabular-nums } .wide { overflow-x: auto }
 th, td { padding: 2px 10px; text-align: right } th:first-child { text-align: left } tbody th { font-weight: normal }
 .classes tr { border-bottom: 1px solid #e4e4e4 }
-.steps { font-size: 12px; white-space: nowrap } .steps tr > :nth-child(-n+4) { text-align: left }
+.steps { font-size: 12px } .steps th, .steps td { padding: 2px 6px } .steps tr > :nth-child(-n+4) { text-align: left }
 .confusion { font-size: 12px } .confusion tbody th { white-space: nowrap }
 .confusion td, .confusion thead th { padding: 2px; min-width: 1.7em; text-align: center } .confusion td { border: 1px solid #eee }
 ";

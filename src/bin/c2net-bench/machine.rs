@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 pub struct Machine {
     pub hardware: Hardware,
     versions: Versions,
-    /// What was checked out when this was built.
+    /// What was checked out when this was built, with `+changes` if it had been edited.
     commit: String,
 }
 

@@ -5,9 +5,11 @@ use super::{Backend, Buffer, Device};
 use crate::engine::{DType, Result};
 use std::time::Instant;
 
-/// The shortest of several tries.
+/// The shortest of several tries, over long enough that a busy moment does not lower the ceiling.
 fn best_seconds(mut attempt: impl FnMut() -> Result<f64>) -> Result<f64> {
-    (0..6).try_fold(f64::INFINITY, |best, _| Ok(attempt()?.min(best)))
+    let started = Instant::now();
+    let mut tries = (0..).take_while(|&done| done < 6 || started.elapsed().as_secs_f64() < 0.5);
+    tries.try_fold(f64::INFINITY, |best, _| Ok(attempt()?.min(best)))
 }
 
 impl Device {
@@ -45,9 +47,9 @@ impl Device {
         let (multiply, columns, tasks) =
             (tile::kernel::<1>(cpu.isa(), dtype), tile::columns(cpu.isa()), 16 * cpu.threads());
         let work = |_task, _thread| {
-            // Each half of these words is an ordinary bf16 too.
+            // Each half of these words is an ordinary bf16 too. They also cover what the micro-kernel prefetches.
             let (mut words, mut sums) =
-                (vec![f32::from_bits(0x3c23_3d47); DEPTH * columns + 16], vec![0.0; ROWS * columns]);
+                (vec![f32::from_bits(0x3c23_3d47); 4 * DEPTH * SEGMENTS + 16], vec![0.0; ROWS * columns]);
             let aligned = words.as_mut_ptr().wrapping_add(words.as_ptr().align_offset(64)).cast_const();
             let segments =
                 &[Segment { rows: std::array::from_fn(|row| aligned.wrapping_add(row * DEPTH)), panel_depth: 0 };

@@ -12,6 +12,7 @@ pub enum DType {
 }
 
 impl DType {
+    #[inline]
     pub fn size(self) -> usize {
         match self {
             Self::F32 | Self::U32 => 4,

@@ -10,6 +10,7 @@ mod window;
 use crate::engine::DType;
 
 /// The values in one 32-bit word of the micro-kernel's depth.
+#[inline(always)]
 fn per_word(dtype: DType) -> usize {
     4 / dtype.size()
 }

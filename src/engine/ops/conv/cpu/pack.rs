@@ -33,10 +33,12 @@ impl OnCpu for PackFilter {
 }
 
 fn pack<T: Float>(op: &PackFilter, call: &mut Call<'_>, scale: impl Fn(usize) -> f32 + Sync) {
-    let (filter, columns, per_word) = (call.input::<f32>(0), tile::columns(call.isa()), 4 / size_of::<T>());
+    let (filter, columns) = (call.input::<f32>(0), tile::columns(call.isa()));
     let ([_, depth, _], (target, source)) = (op.panel_shape(columns), op.target_and_source());
     let packed: &mut [T] = bytemuck::cast_slice_mut(call.output::<f32>(0));
-    parallel!(call, chunks(packed, depth * columns * per_word), |task, panel, _| {
+    parallel!(call, chunks(packed, depth * columns * per_word(T::DTYPE)), |task, panel, _| {
+        // Worked out in here it is a constant; captured, it would cost a division for each weight.
+        let per_word = per_word(T::DTYPE);
         let (first, length) = (task * columns, op.taps * source);
         let used = columns.min(target - first);
         if used < columns || length % per_word != 0 {
