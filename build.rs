@@ -49,21 +49,24 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
                 let threads: Vec<_> = targets.clone().map(|target| scope.spawn(move || compile(target))).collect();
                 threads.into_iter().map(|thread| thread.join().expect("NVRTC does not panic")).collect()
             });
-            let (mut cubins, ptx_path) = (String::new(), out.join(format!("{family}.ptx")));
+            let (mut cubins, ptx_path) = (String::new(), out.join(format!("{family}.ptx.deflate")));
             for result in results {
                 let (target, compiled) = result.unwrap_or_else(|log| panic!("{log}"));
-                let path = out.join(format!("{family}.sm_{target}.cubin"));
-                fs::write(&path, compiled.cubin)?;
+                let path = out.join(format!("{family}.sm_{target}.cubin.deflate"));
+                fs::write(&path, deflate(&compiled.cubin))?;
                 if target == TARGETS[0] {
-                    fs::write(&ptx_path, compiled.ptx)?;
+                    fs::write(&ptx_path, deflate(compiled.ptx.as_bytes()))?;
                 }
                 write!(
                     cubins,
-                    "Cubin {{ target: {target}, code: include_bytes!({path:?}), log: {:?} }},",
+                    "Cubin {{ target: {target}, deflated: include_bytes!({path:?}), log: {:?} }},",
                     compiled.log
                 )?;
             }
-            writeln!(images, "Image {{ family: {family:?}, ptx: include_str!({ptx_path:?}), cubins: &[{cubins}] }},")?;
+            writeln!(
+                images,
+                "Image {{ family: {family:?}, deflated_ptx: include_bytes!({ptx_path:?}), cubins: &[{cubins}] }},"
+            )?;
         }
     }
     let code = format!(
@@ -73,6 +76,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     );
     fs::write(out.join("kernels.rs"), code)?;
     Ok(fs::write(out.join("stamp"), stamp)?)
+}
+
+/// Line information makes the kernels large, and they shrink to a fraction.
+fn deflate(bytes: &[u8]) -> Vec<u8> {
+    miniz_oxide::deflate::compress_to_vec(bytes, 6)
 }
 
 /// For the results of `c2net-bench`.

@@ -73,7 +73,11 @@ def run_stage(stage: Stage, deadline: float, folder: Path) -> dict[str, Any]:
     record: dict[str, Any] = {"status": status, "seconds": round(time.monotonic() - started, 1)}
     with contextlib.suppress(OSError, ValueError):
         record["results"] = json.loads(stage.results.read_text() if stage.results else out)
-    if status != "passed" or "results" not in record:
+    # compute-sanitizer can end with 0 when its program has crashed.
+    cases = record.get("results", {}).get("cases", [])
+    if status == "passed" and ("results" not in record or any(case["status"] != "passed" for case in cases)):
+        record["status"] = "failed: no passing results"
+    if record["status"] != "passed":
         record["log"] = (out[-3000:] + err[-3000:]).replace(str(folder), "")
     return record
 
@@ -158,17 +162,16 @@ def plan(args: argparse.Namespace, folder: Path) -> tuple[list[Stage], list[Stag
     return untimed, timed, compiles
 
 
-def summary(stages: dict[str, dict[str, Any]]) -> str:
+def summary(stages: dict[str, dict[str, Any]], on_card: bool) -> str:
     lines = [f"{name:18} {record['status']:32} {record.get('seconds', 0):5.0f} s" for name, record in stages.items()]
     for name, _, target in COMPARISONS:
         results = stages[f"peers {name}"].get("results", {})
         speedups = results.get("speedup", {})
         over_pytorch = [speedup for peer, speedup in speedups.items() if peer.startswith("pytorch")]
         if over_pytorch:
-            verdict = "met" if min(over_pytorch) >= target else "MISSED"
-            lines.append(
-                f"{name}: {results['p50_ms']['c2net']} ms, speed-up {speedups}; the GPU target of {target} is {verdict}"
-            )
+            verdict = f"the target of {target} is {'met' if min(over_pytorch) >= target else 'MISSED'}"
+            figures = f"{results['p50_ms']['c2net']} ms, speed-up {speedups}"
+            lines.append(f"{name}: {figures}; {verdict if on_card else 'a rehearsal, on a small model and batch'}")
     return "\n".join(lines)
 
 
@@ -214,7 +217,7 @@ def main() -> None:
             )
             if earlier and earlier != file:
                 earlier.unlink()
-    print(f"{summary(stages)}\nwrote {file} in {time.monotonic() - started:.0f} s")
+    print(f"{summary(stages, args.device == 'cuda')}\nwrote {file} in {time.monotonic() - started:.0f} s")
     sys.exit(0 if all(record["status"] == "passed" for record in stages.values()) else 1)
 
 

@@ -5,8 +5,8 @@
 
 First each peer's logits must agree with c2net's; one that disagrees or fails is named and left out. Inputs start on the
 device, and every call waits for its result. c2net's time includes normalising the bytes and, in training, augmenting
-them; the peers' does not. Use a quiet machine, and on the CPU LD_PRELOAD=libtcmalloc_minimal.so.4, so that page faults
-do not slow PyTorch.
+them; the peers' does not. Use a quiet machine, and for training on the CPU LD_PRELOAD=libtcmalloc_minimal.so.4, so that
+page faults do not slow PyTorch. OpenVINO crashes under it, so leave it out for inference.
 """
 
 from __future__ import annotations

@@ -214,7 +214,7 @@ fn losses() -> Vec<Case> {
         ([1, 3], within(1, 1)),
         ([15, 37], within(5, 1)),
         ([6, 300], within(6, 2)),
-        ([270, 5], within(270, 3)),
+        ([270, 12], within(270, 3)),
         ([10, 9], Pairing::Halves),
     ];
     let mut cases = Vec::new();

@@ -29,10 +29,23 @@ fn rows_by_folder(text: &str, delimiter: u8, folders: &[String]) -> Vec<Vec<Vec<
     let mut table = vec![Vec::new(); folders.len()];
     let mut reader =
         csv::ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(text.as_bytes());
+    // A header that names both columns says where they are, whatever else the rows hold.
+    let mut columns = None;
     for record in reader.records().flatten() {
-        let mut cells = record.iter().map(str::trim).filter(|cell| !cell.is_empty());
-        if let Some(folder) = cells.next().and_then(|first| folders.iter().position(|folder| folder.trim() == first)) {
-            table[folder].push(cells.map(str::to_owned).collect());
+        let mut cells: Vec<&str> = record.iter().map(str::trim).collect();
+        let column = |title: &str| cells.iter().position(|cell| cell.eq_ignore_ascii_case(title));
+        match columns {
+            None => columns = column("folder").zip(column("name")).map(|(folder, name)| (folder, name, cells.len())),
+            // A row that is longer than the header has a separator inside a name.
+            Some((folder, name, width)) => {
+                let beyond = cells.iter().skip(width).copied();
+                cells =
+                    [folder, name].map(|at| cells.get(at).copied().unwrap_or("")).into_iter().chain(beyond).collect();
+            }
+        }
+        let mut filled = cells.into_iter().filter(|cell| !cell.is_empty());
+        if let Some(folder) = filled.next().and_then(|first| folders.iter().position(|folder| folder.trim() == first)) {
+            table[folder].push(filled.map(str::to_owned).collect());
         }
     }
     table
@@ -42,8 +55,8 @@ fn display_name(folder: &str, rows: &[Vec<String>]) -> std::result::Result<Strin
     match rows.first().map(Vec::as_slice) {
         None | Some([]) => Err(format!("has no name for the folder \"{folder}\"; each row is `folder,display name`")),
         Some(first) if rows.iter().any(|row| row != first) => Err(format!("names the folder \"{folder}\" twice")),
-        Some([name]) if name.contains(['\n', '\r']) => {
-            Err(format!("the name of \"{folder}\" runs over several lines; is a quote open?"))
+        Some([name]) if name.contains(char::is_control) => {
+            Err(format!("the name of \"{folder}\" holds a line break or another control character; is a quote open?"))
         }
         Some([name]) => Ok(name.clone()),
         Some(cells) => Err(format!(

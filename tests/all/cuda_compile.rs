@@ -14,9 +14,11 @@ fn every_kernel_is_embedded_for_every_target_without_spills() {
         assert_eq!(image.cubins.iter().map(|cubin| cubin.target).collect::<Vec<_>>(), [80, 87, 89, 90, 120]);
         for cubin in image.cubins {
             let clean = cubin.log.matches(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads").count();
-            let fine = clean == signatures(image.ptx).len() && !cubin.log.contains("warning");
+            let fine = clean == signatures(&image.ptx()).len() && !cubin.log.contains("warning");
             assert!(
-                signatures(image.ptx).iter().all(|kernel| resources(cubin.log, &kernel.symbol).unwrap().registers > 0)
+                signatures(&image.ptx())
+                    .iter()
+                    .all(|kernel| resources(cubin.log, &kernel.symbol).unwrap().registers > 0)
             );
             assert!(fine, "{}.cu for sm_{}:\n{}", image.family, cubin.target, cubin.log);
         }
@@ -46,11 +48,11 @@ fn memory_bound_kernels_move_16_bytes_at_a_time() {
     let mut checked = 0;
     for (image, cubin) in IMAGES.iter().flat_map(|image| image.cubins.iter().map(move |cubin| (image, cubin))) {
         let wide = |name: &str| !name.contains("x1::") || image.family == "optimizer";
-        let kernels: Vec<_> = signatures(image.ptx).into_iter().filter(|kernel| wide(&kernel.name)).collect();
+        let kernels: Vec<_> = signatures(&image.ptx()).into_iter().filter(|kernel| wide(&kernel.name)).collect();
         if kernels.is_empty() || ![87, 90].contains(&cubin.target) {
             continue;
         }
-        workspace.write("kernels.cubin", cubin.code);
+        workspace.write("kernels.cubin", cubin.code());
         let listing = finish(
             &mut workspace.command(nvidia.join("cu13/bin/nvdisasm").to_str().unwrap(), "--print-code kernels.cubin"),
         )

@@ -13,7 +13,7 @@ fn every_op_passes(order: &str) {
         finish(simulator.command(&workspace, BENCH, "check --groups ops --device cuda").env("SIMULATOR_ORDER", order))
             .succeeds();
     assert!(checked.stdout.contains("0 failed on cuda:0 (simulated card)"));
-    for kernel in IMAGES.iter().flat_map(|image| signatures(image.ptx)) {
+    for kernel in IMAGES.iter().flat_map(|image| signatures(&image.ptx())) {
         assert!(
             logged(&workspace, &format!("run {} {}", kernel.name, kernel.threads)) > 0,
             "no case launches {}",

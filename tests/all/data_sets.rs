@@ -71,11 +71,13 @@ fn class_names_read_as_people_save_them() {
         "0,\"tug, small\"\n1,bärge".as_bytes(),
         "\u{feff}Ships\r\nFOLDER;NAME;\r\n;;\r\n 1 ; bärge;\r\n0;tug, small;\r\n7;spare".as_bytes(),
         &utf16,
+        "Name,checked,Folder\n\"tug, small\",yes,0\nbärge,no,1".as_bytes(),
     ] {
         assert_eq!(names(file).unwrap(), ["tug, small", "bärge"]);
     }
     for (file, cause) in [
         (&b"0,tug, small\n1,b"[..], "several names"),
+        (b"folder,name\n0,tug, small\n1,b", "several names"),
         (b"0,a\n0,b\n1,c", "twice"),
         (b"0,a\n1,a", "both named"),
         (b"0,a\n1,b\xe4rge", "not UTF-8"),

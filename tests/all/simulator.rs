@@ -44,7 +44,9 @@ fn build(nvidia: PathBuf) -> Simulator {
     for entry in fs::read_dir("tests/simulator").unwrap().map(Result::unwrap) {
         files.push((entry.file_name().into_string().unwrap(), fs::read_to_string(entry.path()).unwrap()));
     }
-    files.extend(IMAGES.iter().map(|image| (format!("{}.unit.cpp", image.family), host_unit(image.family, image.ptx))));
+    files.extend(
+        IMAGES.iter().map(|image| (format!("{}.unit.cpp", image.family), host_unit(image.family, &image.ptx()))),
+    );
     files.sort();
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("simulator");
     let stamp = format!("{:x}", Sha256::digest(format!("{files:?} {}", include_str!("simulator.rs"))));

@@ -3,16 +3,32 @@
 pub struct Image {
     /// The name of the `.cu` file.
     pub family: &'static str,
-    pub ptx: &'static str,
+    deflated_ptx: &'static [u8],
     pub cubins: &'static [Cubin],
 }
 
 pub struct Cubin {
     /// 90 for sm_90.
     pub target: u32,
-    pub code: &'static [u8],
+    deflated: &'static [u8],
     /// The compiler's report of registers, shared memory and spills.
     pub log: &'static str,
+}
+
+fn inflate(deflated: &[u8]) -> Vec<u8> {
+    miniz_oxide::inflate::decompress_to_vec(deflated).expect("build.rs deflated it")
+}
+
+impl Image {
+    pub fn ptx(&self) -> String {
+        String::from_utf8_lossy(&inflate(self.deflated_ptx)).into_owned()
+    }
+}
+
+impl Cubin {
+    pub fn code(&self) -> Vec<u8> {
+        inflate(self.deflated)
+    }
 }
 
 include!(concat!(env!("OUT_DIR"), "/kernels.rs"));

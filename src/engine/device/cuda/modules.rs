@@ -34,7 +34,7 @@ fn code_for(family: &str, cuda: &Cuda) -> Result<Compiled> {
     if let Some((image, cubin)) =
         image.and_then(|image| Some((image, image.cubins.iter().rfind(|cubin| runs(cubin.target))?)))
     {
-        return Ok(Compiled { cubin: cubin.code.into(), ptx: image.ptx.into(), log: cubin.log.into() });
+        return Ok(Compiled { cubin: cubin.code(), ptx: image.ptx(), log: cubin.log.into() });
     }
     let mut sources: Vec<(&str, &str)> = edited.iter().map(|(name, text)| (&name[..], &text[..])).collect();
     sources.extend(SOURCES.iter().filter(|source| edited.iter().all(|(name, _)| name != source.0)));
@@ -42,11 +42,8 @@ fn code_for(family: &str, cuda: &Cuda) -> Result<Compiled> {
         (Ok(nvrtc), None) => nvrtc.compile(&sources, family, card.capability).map_err(Error::Device),
         (Err(cause), None) => Err(Error::Device(format!("the kernels must be compiled for this card, and {cause}"))),
         (nvrtc, Some(image)) => {
-            let as_ptx = |_| Compiled {
-                cubin: [image.ptx.as_bytes(), &[0]].concat(),
-                ptx: image.ptx.into(),
-                log: String::new(),
-            };
+            let as_ptx =
+                |_| Compiled { cubin: (image.ptx() + "\0").into_bytes(), ptx: image.ptx(), log: String::new() };
             Ok(nvrtc.and_then(|nvrtc| nvrtc.compile(&sources, family, card.capability)).unwrap_or_else(as_ptx))
         }
     }
