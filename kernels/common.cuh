@@ -9,7 +9,7 @@
 #endif
 
 // The host reads the block size from the compiled kernel, so this is its only place. Any number of whole warps is right.
-#define KERNEL(block_threads) __global__ void __launch_bounds__(block_threads)
+#define KERNEL(block_threads) __global__ void __launch_bounds__(block_threads, 1)
 #define DEVICE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
 

@@ -18,6 +18,7 @@ KERNEL(256) pack_filter(const float* __restrict__ filter, const float* affine, c
 
 // Finishes y in place, where cuDNN has no fused plan. `bias` and `addend` may be null.
 KERNEL(256) epilogue(T* __restrict__ y, const T* __restrict__ bias, const T* __restrict__ addend, int length, int channels, int rectify) {
+    await_inputs();
     GRID_THREADS(pack, length / V) {
         Floats<V> values = load<V>(y + pack * V);
         const Floats<V> shift = bias ? load<V>(bias + pack * V % channels) : Floats<V>{};

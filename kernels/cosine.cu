@@ -28,6 +28,7 @@ DEVICE Pair from_vectors(const float* a, const float* b, int length) {
 
 // A warp for each entry of a lower triangle. Strides are in vectors.
 KERNEL(256) gram_matrix(const float* vectors, float* gram, int sets, int size, int length, int set_stride, int member_stride) {
+    await_inputs();
     GRID_WARPS(entry, sets * size * size) {
         const int set = entry / (size * size), i = entry / size % size, j = entry % size;
         if (j > i) continue;
@@ -39,6 +40,7 @@ KERNEL(256) gram_matrix(const float* vectors, float* gram, int sets, int size, i
 
 // One block. `share` is the weight of a pair in the mean.
 KERNEL(512) pair_loss(const float* gram, float* loss, int sets, int size, int group, float sign, float share) {
+    await_inputs();
     float sum = 0.0f;
     BLOCK_THREADS(entry, sets * size * size) {
         const int i = entry / size % size, j = entry % size;
@@ -51,6 +53,7 @@ KERNEL(512) pair_loss(const float* gram, float* loss, int sets, int size, int gr
 // A block is one vector. Shared memory holds the factor of each member of its set.
 KERNEL(256) pair_grad(const float* vectors, const float* gram, const float* dloss, float* dvectors, int sets, int size, int length,
                       int set_stride, int member_stride, int group, float sign, float share) {
+    await_inputs();
     const int set = blockIdx.x / set_stride % sets, i = blockIdx.x / member_stride % size;
     float* factors = dynamic_shared();
     float own = 0.0f;
@@ -72,6 +75,7 @@ KERNEL(256) pair_grad(const float* vectors, const float* gram, const float* dlos
 // One block, with a warp for each pair of a feature and one of its proxies.
 KERNEL(512) proxy_loss(const float* features, const float* proxies, const unsigned* labels, float* loss, int rows, int classes,
                        int per_class, int length) {
+    await_inputs();
     float sum = 0.0f;
     BLOCK_WARPS(i, rows * per_class) {
         const unsigned label = labels[i / per_class];
@@ -88,6 +92,7 @@ KERNEL(512) proxy_loss(const float* features, const float* proxies, const unsign
 // A warp is one feature or one proxy, and goes through its partners in order.
 KERNEL(256) proxy_grad(const float* features, const float* proxies, const unsigned* labels, const float* dloss, float* dfeatures,
                        float* dproxies, int rows, int classes, int per_class, int length) {
+    await_inputs();
     const float weight = *dloss / (rows * per_class);
     GRID_WARPS(i, rows + classes * per_class) {
         const bool is_feature = i < rows;

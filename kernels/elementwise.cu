@@ -11,6 +11,7 @@ template <class From, class To, class Function> DEVICE void map(const From* a, c
 }
 
 KERNEL(256) fill(T* y, int length, float value) {
+    await_inputs();
     Floats<V> values;
     UNROLL for (int v = 0; v < V; ++v) values[v] = value;
     GRID_THREADS(pack, length / V) store(y + pack * V, values);
@@ -18,6 +19,7 @@ KERNEL(256) fill(T* y, int length, float value) {
 
 // Either side is T, unless its flag says f32.
 KERNEL(256) convert(const void* x, void* y, int length, float scale, int from_f32, int to_f32) {
+    await_inputs();
     const auto scaled = [=](float value, float) { return scale * value; };
     if (from_f32) {
         map(static_cast<const float*>(x), static_cast<const float*>(x), static_cast<T*>(y), length, scaled);
@@ -29,9 +31,11 @@ KERNEL(256) convert(const void* x, void* y, int length, float scale, int from_f3
 }
 
 KERNEL(256) combine(const T* a, const T* b, T* y, int length, float a_weight, float b_weight) {
+    await_inputs();
     map(a, b, y, length, [=](float first, float second) { return a_weight * first + b_weight * second; });
 }
 
 KERNEL(256) rectify(const T* x, const T* gates, T* y, int length, float slope) {
+    await_inputs();
     map(x, gates, y, length, [=](float value, float gate) { return gate > 0.0f ? value : slope * value; });
 }

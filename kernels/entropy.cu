@@ -12,6 +12,7 @@ template <class Visit> DEVICE void for_each_class(const float* logits, unsigned 
 
 // One block.
 KERNEL(512) forward(const float* logits, const unsigned* labels, float* loss, int rows, int classes, float smoothing) {
+    await_inputs();
     float sum = 0.0f;
     BLOCK_WARPS(n, rows) {
         for_each_class(logits + n * classes, labels[n], classes, smoothing, [&](int, float target, float log_p) { sum -= target * log_p; });
@@ -21,6 +22,7 @@ KERNEL(512) forward(const float* logits, const unsigned* labels, float* loss, in
 }
 
 KERNEL(256) backward(const float* logits, const unsigned* labels, const float* dloss, float* dlogits, int rows, int classes, float smoothing) {
+    await_inputs();
     GRID_WARPS(n, rows) {
         for_each_class(logits + n * classes, labels[n], classes, smoothing, [&](int k, float target, float log_p) {
             dlogits[n * classes + k] = *dloss / rows * (expf(log_p) - target);

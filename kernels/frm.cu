@@ -7,6 +7,7 @@
 
 KERNEL(512) forward(const float* features, const float* attention, const float* weights, float* pooled, int height,
                     int width, int channels, int maps, float* spill, int work_floats) {
+    await_inputs();
     float* work = block_work(spill, work_floats);
     FrmPass(features, attention, weights, height, width, channels, maps, work).pool(pooled);
 }
@@ -15,6 +16,7 @@ KERNEL(512) forward(const float* features, const float* attention, const float* 
 KERNEL(512) backward(const float* features, const float* attention, const float* weights, const float* dpooled,
                      float* dfeatures, float* dattention, float* by_image, int height, int width, int channels, int maps,
                      float* spill, int work_floats) {
+    await_inputs();
     float* work = block_work(spill, work_floats);
     const FrmPass pass(features, attention, weights, height, width, channels, maps, work);
     const Strips strips = pass.strips;

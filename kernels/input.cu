@@ -1,12 +1,16 @@
 // Images from bytes. Each colour becomes colour * scale + shift.
 // variants: f32x4 f32x1 bf16x8 bf16x1 f16x8 f16x1
 
-// Bilinear, on black, after a random flip, turn, tilt and zoom; then the random gains.
-DEVICE Floats<3> augmented(const unsigned char* image, const float* draws, int size, int y, int x) {
+// As in src/engine/ops/input/mod.rs.
+constexpr int DRAWS = 14;
+struct Augmentation { float tilt, zoom, grey, erase; };
+
+// Bilinear, on black, after a random flip, turn, tilt and zoom; then the erased box, grey and the gains.
+DEVICE Floats<3> augmented(const unsigned char* image, const float* draws, Augmentation limits, int size, int y, int x) {
     const auto between = [&](int draw, float low, float high) { return low + (high - low) * draws[draw]; };
     float sine, cosine;
-    sincospif(0.5f * (floorf(between(0, 0.0f, 4.0f)) + between(1, -1.0f / 6, 1.0f / 6)), &sine, &cosine);
-    const float zoom = between(2, 0.85f, 1.15f), centre = 0.5f * (size - 1);
+    sincospif(0.5f * floorf(between(0, 0.0f, 4.0f)) + between(1, -limits.tilt, limits.tilt) * (1.0f / 180), &sine, &cosine);
+    const float zoom = between(2, 1.0f - limits.zoom, 1.0f + limits.zoom), centre = 0.5f * (size - 1);
     const float u = draws[3] < 0.5f ? centre - x : x - centre, v = y - centre;
     const float from_x = centre + zoom * (cosine * u - sine * v), from_y = centre + zoom * (sine * u + cosine * v);
     Floats<3> colour = {};
@@ -17,19 +21,28 @@ DEVICE Floats<3> augmented(const unsigned char* image, const float* draws, int s
             UNROLL for (int c = 0; c < 3; ++c) colour[c] += share * image[(int(at_y) * size + int(at_x)) * 3 + c];
         }
     }
-    UNROLL for (int c = 0; c < 3; ++c) colour[c] = fminf(colour[c] * between(4, 0.75f, 1.25f) * between(5 + c, 0.93f, 1.07f), 255.0f);
+    const auto erased = [&](int axis, int at) { return fabsf(float(at) / size - between(10 + axis, 0.25f, 0.75f)) < between(12 + axis, 0.05f, 0.2f); };
+    if (draws[9] < limits.erase && erased(0, y) && erased(1, x)) return {};
+    const bool is_grey = draws[8] < limits.grey;
+    const float luma = 0.299f * colour[0] + 0.587f * colour[1] + 0.114f * colour[2];
+    UNROLL for (int c = 0; c < 3; ++c) {
+        colour[c] = fminf((is_grey ? luma : colour[c]) * between(4, 0.75f, 1.25f) * between(is_grey ? 5 : 5 + c, 0.93f, 1.07f), 255.0f);
+    }
     return colour;
 }
 
 // A thread makes V pixels, which is three stores.
 KERNEL(256) augment(const unsigned char* __restrict__ pixels, const float* draws, T* __restrict__ result, int images, int views, int size,
+                    float tilt, float zoom, float grey, float erase,
                     float red_scale, float red_shift, float green_scale, float green_shift, float blue_scale, float blue_shift) {
+    await_inputs();
     GRID_THREADS(pack, views * size * size / V) {
         // The pixels of a pack lie in one view.
         const int view = pack * V / (size * size), first = pack * V % (size * size);
         Floats<3 * V> values;
         UNROLL for (int v = 0; v < V; ++v) {
-            const Floats<3> colour = augmented(pixels + view % images * size * size * 3, draws + 8 * view, size, (first + v) / size, (first + v) % size);
+            const Floats<3> colour = augmented(pixels + view % images * size * size * 3, draws + DRAWS * view, {tilt, zoom, grey, erase},
+                                               size, (first + v) / size, (first + v) % size);
             values[3 * v] = colour[0] * red_scale + red_shift;
             values[3 * v + 1] = colour[1] * green_scale + green_shift;
             values[3 * v + 2] = colour[2] * blue_scale + blue_shift;
@@ -42,6 +55,7 @@ KERNEL(256) augment(const unsigned char* __restrict__ pixels, const float* draws
 // A thread takes 16 bytes, or one.
 KERNEL(256) normalise(const unsigned char* __restrict__ pixels, T* __restrict__ result, int length, float red_scale, float red_shift,
                       float green_scale, float green_shift, float blue_scale, float blue_shift) {
+    await_inputs();
     constexpr int N = V > 1 ? 16 : 1;
     GRID_THREADS(pack, length / N) {
         Floats<N> values;

@@ -24,3 +24,12 @@ __device__ __forceinline__ float* dynamic_shared() {
     extern __shared__ __align__(16) float block_memory[];
     return block_memory;
 }
+
+// A kernel that calls this, before it touches any tensor, is launched while the kernel before it is still running, and
+// waits here for that one's end. That hides the launch. The host knows such kernels by the comment in their PTX.
+__device__ __forceinline__ void await_inputs() {
+    asm volatile("// c2net awaits its inputs" ::: "memory");
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}

@@ -2,6 +2,7 @@
 
 // A warp for each result. `bias` may be null.
 KERNEL(256) forward(const float* x, const float* weight, const float* bias, float* y, int rows, int channels, int outputs) {
+    await_inputs();
     GRID_WARPS(i, rows * outputs) {
         const float sum = warp_dot(x + i / outputs * channels, weight + i % outputs * channels, channels);
         if (first_lane()) y[i] = sum + (bias ? bias[i % outputs] : 0.0f);
@@ -11,6 +12,7 @@ KERNEL(256) forward(const float* x, const float* weight, const float* bias, floa
 // A thread for each element of the gradients.
 KERNEL(256) backward(const float* dy, const float* x, const float* weight, float* dx, float* dweight, float* dbias,
                      int rows, int channels, int outputs) {
+    await_inputs();
     GRID_THREADS(i, rows * channels) {
         float sum = 0.0f;
         for (int k = 0; k < outputs; ++k) sum += dy[i / channels * outputs + k] * weight[k * channels + i % channels];

@@ -49,6 +49,7 @@ template <int N> DEVICE Floats<N> pivot(const T* x, int rows, int channels) {
 }
 
 KERNEL(256) sums(const T* __restrict__ x, float* shares, int rows, int channels, int lanes) {
+    await_inputs();
     const Tile tile(rows, channels, lanes);
     const Floats<V> centre = pivot<V>(x + tile.channel, rows, channels);
     Floats<V> offsets = {}, squares = {};
@@ -65,6 +66,7 @@ KERNEL(256) sums(const T* __restrict__ x, float* shares, int rows, int channels,
 
 KERNEL(256) finish_statistics(const T* x, const float* shares, float* statistics, float* running, int rows, int channels,
                               int share_count, float epsilon, float momentum) {
+    await_inputs();
     GRID_WARPS(c, channels) {
         const float offset = total(shares, share_count, channels, 0, c) / rows;
         const float variance = relu(total(shares, share_count, channels, 1, c) / rows - offset * offset);
@@ -81,6 +83,7 @@ KERNEL(256) finish_statistics(const T* x, const float* shares, float* statistics
 // With `frozen` the statistics are the running ones, whose second row is a variance. `residual` may be null.
 KERNEL(256) apply(const T* __restrict__ x, const float* affine, const float* statistics, const T* __restrict__ residual,
                   T* __restrict__ y, int rows, int channels, int lanes, int rectify, int frozen, float epsilon) {
+    await_inputs();
     const Tile tile(rows, channels, lanes);
     const Floats<V> mean = load<V>(statistics + tile.channel), spread = load<V>(statistics + channels + tile.channel);
     const Floats<V> shift = load<V>(affine + channels + tile.channel);
@@ -98,35 +101,56 @@ KERNEL(256) apply(const T* __restrict__ x, const float* affine, const float* sta
     }
 }
 
-// What ReLU let through of dy. `y` is null where there is nothing to block.
-DEVICE Floats<V> masked(const T* dy, const T* y, int i) {
-    Floats<V> gradient = load<V>(dy + i);
-    if (y) {
-        const Floats<V> output = load<V>(y + i);
-        UNROLL for (int v = 0; v < V; ++v) gradient[v] = output[v] <= 0.0f ? 0.0f : gradient[v];
-    }
-    return gradient;
-}
+// ReLU's choice, found again from x, as is_blocked() of src/engine/ops/norm/mod.rs does.
+DEVICE float gated(float gradient, float centred, float scale, float shift) { return centred * scale <= -shift ? 0.0f : gradient; }
 
-// `dresidual` may be null.
-KERNEL(256) gradient_sums(const T* __restrict__ dy, const T* __restrict__ x, const T* __restrict__ y, const float* statistics,
-                          T* __restrict__ dresidual, float* shares, int rows, int channels, int lanes) {
+// `affine` is null where no ReLU followed.
+KERNEL(256) gradient_sums(const T* __restrict__ dy, const T* __restrict__ x, const float* statistics, const float* affine,
+                          float* shares, int rows, int channels, int lanes) {
+    await_inputs();
     const Tile tile(rows, channels, lanes);
     const Floats<V> mean = load<V>(statistics + tile.channel);
-    Floats<V> along_x = {}, along_one = {};
+    const Floats<V> shift = affine ? load<V>(affine + channels + tile.channel) : Floats<V>{};
+    Floats<V> scale = load<V>(statistics + channels + tile.channel), along_x = {}, along_one = {};
+    const Floats<V> gamma = affine ? load<V>(affine + tile.channel) : Floats<V>{};
+    UNROLL for (int v = 0; v < V; ++v) scale[v] *= gamma[v];
     TILE_ROWS(row, tile) {
         const int i = row * channels + tile.channel;
-        const Floats<V> gradient = masked(dy, y, i), values = load<V>(x + i);
-        if (dresidual) store(dresidual + i, gradient);
+        const Floats<V> gradient = load<V>(dy + i), values = load<V>(x + i);
         UNROLL for (int v = 0; v < V; ++v) {
-            along_x[v] += gradient[v] * (values[v] - mean[v]);
-            along_one[v] += gradient[v];
+            const float centred = values[v] - mean[v], passed = affine ? gated(gradient[v], centred, scale[v], shift[v]) : gradient[v];
+            along_x[v] += passed * centred;
+            along_one[v] += passed;
         }
     }
     write_share(along_x, along_one, shares, channels, lanes);
 }
 
+// After a residual and ReLU. It keeps what passes, which is the residual's gradient. `addend` may be null.
+KERNEL(256) residual_gradient_sums(const T* __restrict__ dy, const T* __restrict__ x, const float* statistics, const T* __restrict__ y,
+                                   const T* __restrict__ addend, T* __restrict__ dresidual, float* shares, int rows, int channels, int lanes) {
+    await_inputs();
+    const Tile tile(rows, channels, lanes);
+    const Floats<V> mean = load<V>(statistics + tile.channel);
+    Floats<V> along_x = {}, along_one = {};
+    TILE_ROWS(row, tile) {
+        const int i = row * channels + tile.channel;
+        Floats<V> gradient = load<V>(dy + i);
+        const Floats<V> values = load<V>(x + i), output = load<V>(y + i), added = addend ? load<V>(addend + i) : Floats<V>{};
+        UNROLL for (int v = 0; v < V; ++v) {
+            T rounded;
+            put(&rounded, gradient[v] + added[v]);
+            gradient[v] = output[v] <= 0.0f ? 0.0f : widen(rounded);
+            along_x[v] += gradient[v] * (values[v] - mean[v]);
+            along_one[v] += gradient[v];
+        }
+        store(dresidual + i, gradient);
+    }
+    write_share(along_x, along_one, shares, channels, lanes);
+}
+
 KERNEL(256) finish_gradient(const float* shares, const float* statistics, float* daffine, int channels, int share_count) {
+    await_inputs();
     GRID_WARPS(c, channels) {
         const float along_x = total(shares, share_count, channels, 0, c), along_one = total(shares, share_count, channels, 1, c);
         if (first_lane()) {
@@ -136,12 +160,14 @@ KERNEL(256) finish_gradient(const float* shares, const float* statistics, float*
     }
 }
 
-KERNEL(256) apply_gradient(const T* __restrict__ dy, const T* __restrict__ x, const T* __restrict__ y, const float* affine,
-                           const float* statistics, const float* daffine, T* __restrict__ dx, int rows, int channels, int lanes) {
+KERNEL(256) apply_gradient(const T* __restrict__ dy, const T* __restrict__ x, const float* affine, const float* statistics,
+                           const float* daffine, T* __restrict__ dx, int rows, int channels, int lanes, int gate) {
+    await_inputs();
     const Tile tile(rows, channels, lanes);
     const Floats<V> mean = load<V>(statistics + tile.channel), spread = load<V>(statistics + channels + tile.channel);
     Floats<V> scale = load<V>(affine + tile.channel), slope = load<V>(daffine + tile.channel);
     Floats<V> offset = load<V>(daffine + channels + tile.channel);
+    const Floats<V> shift = load<V>(affine + channels + tile.channel);
     const float share = 1.0f / rows;
     UNROLL for (int v = 0; v < V; ++v) {
         scale[v] *= spread[v];
@@ -150,9 +176,12 @@ KERNEL(256) apply_gradient(const T* __restrict__ dy, const T* __restrict__ x, co
     }
     TILE_ROWS(row, tile) {
         const int i = row * channels + tile.channel;
-        Floats<V> gradient = masked(dy, y, i);
+        Floats<V> gradient = load<V>(dy + i);
         const Floats<V> values = load<V>(x + i);
-        UNROLL for (int v = 0; v < V; ++v) gradient[v] = scale[v] * (gradient[v] - offset[v] - (values[v] - mean[v]) * slope[v]);
+        UNROLL for (int v = 0; v < V; ++v) {
+            const float centred = values[v] - mean[v], passed = gate ? gated(gradient[v], centred, scale[v], shift[v]) : gradient[v];
+            gradient[v] = scale[v] * (passed - offset[v] - centred * slope[v]);
+        }
         store(dx + i, gradient);
     }
 }

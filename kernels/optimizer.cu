@@ -19,6 +19,7 @@ template <class Visit> DEVICE void for_each_pack(const Chunk& chunk, Visit visit
 }
 
 KERNEL(256) squares(const Chunk* chunks, float* by_chunk) {
+    await_inputs();
     const Chunk chunk = chunks[blockIdx.x];
     float sum = 0.0f;
     for_each_pack(chunk, [&](auto width, int i) {
@@ -32,6 +33,7 @@ KERNEL(256) squares(const Chunk* chunks, float* by_chunk) {
 
 // One block.
 KERNEL(256) finish_norm(const float* by_chunk, float* length, int count) {
+    await_inputs();
     float sum = 0.0f;
     BLOCK_THREADS(i, count) sum += by_chunk[i];
     sum = block_sum(sum);
@@ -42,6 +44,7 @@ DEVICE float clipping(float clip, float length) { return fminf(clip / (length + 
 
 // `pace` is the rate and Adam's two bias corrections.
 KERNEL(256) sgd(const Chunk* chunks, const float* pace, const float* length, float clip, float momentum, float decay) {
+    await_inputs();
     const Chunk chunk = chunks[blockIdx.x];
     const float scale = clipping(clip, *length), rate = pace[0] * chunk.rate_scale;
     for_each_pack(chunk, [&](auto width, int i) {
@@ -57,6 +60,7 @@ KERNEL(256) sgd(const Chunk* chunks, const float* pace, const float* length, flo
 }
 
 KERNEL(256) adamw(const Chunk* chunks, const float* pace, const float* length, float clip, float beta1, float beta2, float epsilon, float decay) {
+    await_inputs();
     const Chunk chunk = chunks[blockIdx.x];
     const float scale = clipping(clip, *length), rate = pace[0] * chunk.rate_scale;
     const float kept = 1.0f - rate * decay, step = rate / pace[1], root_correction = 1.0f / sqrtf(pace[2]);

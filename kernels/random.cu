@@ -12,6 +12,7 @@ DEVICE u64 mix(u64 state) {
 
 // The key is the seed and the step.
 KERNEL(256) uniform(const u64* key, float* values, int length, unsigned stream) {
+    await_inputs();
     const u64 start = mix(mix(mix(key[0]) ^ key[1]) ^ stream);
     GRID_THREADS(i, length) values[i] = float(unsigned(mix(start + i) >> 40)) * (1.0f / (1 << 24));
 }

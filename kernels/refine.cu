@@ -11,10 +11,12 @@ template <class Float> DEVICE Float* in_parts(int pack, Float* left, Float* righ
 }
 
 KERNEL(256) split(const T* __restrict__ x, float* left, float* right, int rows, int left_width, int right_width) {
+    await_inputs();
     GRID_THREADS(pack, rows * (left_width + right_width) / V) store(in_parts(pack, left, right, left_width, right_width), load<V>(x + pack * V));
 }
 
 KERNEL(256) join(const float* left, const float* right, T* __restrict__ x, int rows, int left_width, int right_width) {
+    await_inputs();
     GRID_THREADS(pack, rows * (left_width + right_width) / V) store(x + pack * V, load<V>(in_parts(pack, left, right, left_width, right_width)));
 }
 
@@ -22,6 +24,7 @@ KERNEL(256) join(const float* left, const float* right, T* __restrict__ x, int r
 // attention from stage to stage through scratch, which stays in cache.
 KERNEL(512) forward(const T* projected, const float* strip_weights, const float* frm_weights, float* scores, float* features,
                     float* attention, float* pooled, int height, int width, int channels, int maps, float* spill, int work_floats) {
+    await_inputs();
     const int packs = height * width * (maps + channels) / V;
     BLOCK_THREADS(i, packs) {
         const int pack = blockIdx.x * packs + i;

@@ -8,6 +8,7 @@ constexpr int HELD = 16;
 // blockIdx.y is the image, and a thread is one channel. Shared memory holds maps + positions floats.
 KERNEL(128) forward(const float* __restrict__ attention, const T* __restrict__ trunk, const float* noise, float* regions,
                     float* local, float* effect, float* fake, int positions, int maps, int channels) {
+    await_inputs();
     const int image = blockIdx.y, c = blockIdx.x * blockDim.x + threadIdx.x;
     float *strengths = dynamic_shared(), *fake_mean = strengths + maps;
     attention += image * positions * maps;
@@ -47,6 +48,7 @@ KERNEL(128) forward(const float* __restrict__ attention, const T* __restrict__ t
 // A warp is one pixel, with its lanes along the channels.
 KERNEL(256) attention_grad(const T* __restrict__ trunk, const float* __restrict__ dregions, const float* dlocal, const float* deffect,
                            float* dattention, int batch, int positions, int maps, int channels) {
+    await_inputs();
     GRID_WARPS(pixel, batch * positions) {
         const int image = pixel / positions;
         for (int first = 0; first < maps; first += HELD) {
@@ -68,6 +70,7 @@ KERNEL(256) attention_grad(const T* __restrict__ trunk, const float* __restrict_
 // blockIdx.y is the image, and a thread is one channel, with `maps` floats of shared memory to itself.
 KERNEL(128) trunk_grad(const float* __restrict__ attention, const float* fake, const float* dregions, const float* dlocal,
                        const float* deffect, T* __restrict__ dtrunk, int positions, int maps, int channels) {
+    await_inputs();
     const int image = blockIdx.y, c = blockIdx.x * blockDim.x + threadIdx.x;
     if (c >= channels) return;
     float* reaching = dynamic_shared() + threadIdx.x;

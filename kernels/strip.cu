@@ -4,6 +4,7 @@
 
 KERNEL(512) forward(const float* scores, const float* weights, float* attention, int height, int width, int maps,
                     float* spill, int work_floats) {
+    await_inputs();
     float* work = block_work(spill, work_floats);
     StripPass(weights, height, width, maps, work).attend(scores, attention);
 }
@@ -11,6 +12,7 @@ KERNEL(512) forward(const float* scores, const float* weights, float* attention,
 // `by_image` gets each image's own gradient of the weights.
 KERNEL(512) backward(const float* scores, const float* weights, const float* dattention, float* dscores, float* by_image,
                      int height, int width, int maps, float* spill, int work_floats) {
+    await_inputs();
     float* work = block_work(spill, work_floats);
     const StripPass pass(weights, height, width, maps, work);
     const Strips strips = pass.strips;

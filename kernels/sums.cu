@@ -2,6 +2,7 @@
 // variants: f32x4 f32x1
 
 KERNEL(128) rows(const float* __restrict__ matrix, float* __restrict__ totals, int row_count, int columns) {
+    await_inputs();
     GRID_THREADS(pack, columns / V) {
         Floats<V> sums = {};
         for (int row = 0; row < row_count; ++row) {

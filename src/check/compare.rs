@@ -2,6 +2,7 @@
 
 use super::{Case, Recording, Verdict};
 use crate::engine::ops::conv::ConvFilterGrad;
+use crate::engine::ops::elementwise::Combine;
 use crate::engine::program::Placement;
 use crate::engine::random::Stream;
 use crate::engine::tape::{Node, Source, Values, formula};
@@ -67,7 +68,9 @@ impl Case {
             assert_eq!(references.len(), node.outputs.len() + node.updated().count(), "the reference of {:?}", node.op);
             for (number, (result, expected)) in results.zip(references).enumerate() {
                 if !tape.outputs.contains(&result) {
-                    values[result.id] = Some(expected);
+                    // A fused sum is still rounded to its type, which shows in the f32 totals that follow.
+                    let dtype = if node.op_as::<Combine>().is_some() { tape.spec(result).dtype } else { DType::F32 };
+                    values[result.id] = Some(formula(move |index| dtype.round(expected(index))));
                     continue;
                 }
                 let found = program.read_host(result)?;

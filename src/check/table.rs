@@ -4,7 +4,7 @@ use super::Case;
 use crate::engine::DType::{self, Bf16, F16, F32, U8, U32};
 use crate::engine::nn::{Mode, Rule};
 use crate::engine::ops::cosine::{Goal, Pairing};
-use crate::engine::ops::input::DRAWS;
+use crate::engine::ops::input::{Augmentation, DRAWS};
 use crate::engine::ops::optimizer::Slot;
 use crate::engine::ops::{frm, strip};
 use crate::models::NORMALISATION;
@@ -100,6 +100,14 @@ fn norms(dtype: DType) -> Vec<Case> {
             ));
         }
     }
+    for shape in [[5, 3], [300, 24]] {
+        cases.push(Case::new(format!("batch_norm {dtype} {shape:?} read twice"), move |r| {
+            let ([x, residual], affine) =
+                ([(); 2].map(|()| r.variable(dtype, &shape)), r.variable(F32, &[2, shape[1]]));
+            let running = r.state(&[2, shape[1]])?;
+            Ok(vec![r.tape.batch_norm(x, [affine, running], Some(residual), true, Mode::Training)?; 2])
+        }));
+    }
     cases.push(Case::new(format!("batch_norm {dtype} far from zero"), move |r| {
         let (noise, offset) = (r.input(F32, &[2500, 8]), r.tape.fill(50.0, &[2500, 8]));
         let x = r.tape.add(noise, offset).and_then(|x| r.tape.cast(x, dtype))?;
@@ -137,7 +145,11 @@ fn images(dtype: DType) -> Vec<Case> {
         Case::new(format!("views {dtype} {images} of {size}"), move |r| {
             let (pixels, key) = (r.input(U8, &[images, size, size, 3]), r.input(U32, &[4]));
             let draws = r.tape.uniform(key, 7, &[2 * images, DRAWS])?;
-            [None, Some(draws)].into_iter().map(|draws| r.tape.views(pixels, draws, NORMALISATION, dtype)).collect()
+            let augmentation = Augmentation { tilt: 30.0, zoom: 0.2, grey: 0.5, erase: 0.5 };
+            [None, Some((augmentation, draws))]
+                .into_iter()
+                .map(|draws| r.tape.views(pixels, draws, NORMALISATION, dtype))
+                .collect()
         })
     };
     [(1, 1), (5, 13), (3, 56)].map(case).into()

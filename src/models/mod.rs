@@ -57,7 +57,13 @@ pub struct Losses {
 
 impl Losses {
     pub fn total(&self, tape: &mut Tape) -> engine::Result<Tensor> {
-        self.terms[1..].iter().try_fold(self.terms[0].1, |total, &(_, term)| tape.layer("loss").add(total, term))
+        self.weighted_total(tape, |_| 1.0)
+    }
+
+    /// The first term, and each of the others times the `weight` of its name.
+    pub fn weighted_total(&self, tape: &mut Tape, weight: impl Fn(&str) -> f32) -> engine::Result<Tensor> {
+        let add = |total, &(name, term): &(&str, Tensor)| tape.layer("loss").combine(total, term, [1.0, weight(name)]);
+        self.terms[1..].iter().try_fold(self.terms[0].1, add)
     }
 }
 

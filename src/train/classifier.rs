@@ -2,6 +2,7 @@
 
 use super::epochs::{self, Ending, Measures, Position, Recipe};
 use super::folder::{CHECKPOINT, CONFIG, MODEL, REPORT, RunFolder, SPLIT};
+use super::sampling::epoch_order;
 use super::splits::Splits;
 use super::{Settings, TrainingStep};
 use crate::classifier::{Session, SessionOptions};
@@ -186,8 +187,8 @@ impl Recipe for ClassifierRecipe {
     }
 
     fn batches(&self, epoch: u64, skip: u64) -> impl Iterator<Item = Result<Self::Batch>> + use<> {
-        let (mut order, size) = (self.splits.train.clone(), self.settings.size);
-        Stream::new(self.settings.seed.into()).named("order").branch(epoch).shuffle(&mut order);
+        let stream = Stream::new(self.settings.seed.into()).named("order").branch(epoch);
+        let (order, size) = (epoch_order(&self.splits.train, self.settings.balance, stream), self.settings.size);
         let batches: Vec<Vec<Sample>> =
             order.chunks_exact(self.batch).skip(skip as usize).map(<[Sample]>::to_vec).collect();
         let read = move |batch: Vec<Sample>| {

@@ -10,7 +10,10 @@ use crate::{Error, Result};
 use serde::{Deserialize, Serialize};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+/// On a GPU a checkpoint can take longer than an epoch, so an epoch that ends soon after one goes without.
+const MOST_UNSAVED: Duration = Duration::from_secs(30);
 
 pub type Measures = Vec<(String, f64)>;
 
@@ -86,6 +89,7 @@ fn run_epochs(
         // A kill can come between the checkpoint and the metrics.
         write_metrics(&position.history)?;
     }
+    let mut next_checkpoint = Instant::now();
     for epoch in position.history.epochs.len() as u64..epochs {
         let (name, done) = (format!("epoch {}/{epochs}", epoch + 1), position.step - epoch * per_epoch);
         let (started, earlier_seconds) = (Instant::now(), position.seconds);
@@ -112,7 +116,11 @@ fn run_epochs(
         let headline: String = headline.map(|(name, value)| format!("  {name} {value:.4}")).collect();
         measures.extend([("lr".into(), schedule.rate(position.step - 1)), ("seconds".into(), seconds)]);
         position.history.push(measures);
-        recipe.save_checkpoint(&folder.file(CHECKPOINT), position)?;
+        if epoch + 1 == epochs || Instant::now() >= next_checkpoint {
+            let writing = Instant::now();
+            recipe.save_checkpoint(&folder.file(CHECKPOINT), position)?;
+            next_checkpoint = Instant::now() + (20 * writing.elapsed()).min(MOST_UNSAVED);
+        }
         write_metrics(&position.history)?;
         let (rate, minutes_left) =
             ((per_epoch * images) as f64 / seconds, (epochs - epoch - 1) as f64 * seconds / 60.0);

@@ -3,6 +3,7 @@
 mod classifier;
 mod epochs;
 mod folder;
+mod sampling;
 mod settings;
 mod splits;
 mod step;

@@ -1,6 +1,7 @@
 //! Every setting of a run, and how the preset, a config file and the command line combine into them.
 
 use crate::engine::nn::{Rule, Schedule};
+use crate::engine::ops::input::Augmentation;
 use crate::error::{AtPath, Error, Result};
 use crate::models::{Architecture, Backbone, HeadKind, Precision, TensorFile, pretrained};
 use crate::progress::Progress;
@@ -51,6 +52,14 @@ pub struct Settings {
     pub warmup_fraction: f64,
     pub clip_norm: f64,
     pub label_smoothing: f64,
+    pub effect_weight: f64,
+    pub fdcam_weight: f64,
+    pub fam_weight: f64,
+    pub balance: f64,
+    pub tilt: f64,
+    pub zoom: f64,
+    pub grey: f64,
+    pub erase: f64,
 }
 
 impl Default for Settings {
@@ -80,6 +89,14 @@ impl Default for Settings {
             warmup_fraction: 0.1,
             clip_norm: 10.0,
             label_smoothing: 0.1,
+            effect_weight: 1.0,
+            fdcam_weight: 1.0,
+            fam_weight: 1.0,
+            balance: 0.0,
+            tilt: 15.0,
+            zoom: 0.15,
+            grey: 0.0,
+            erase: 0.0,
         }
     }
 }
@@ -191,6 +208,20 @@ impl Settings {
     pub fn architecture(&self, classes: Vec<String>, class_names: Option<Vec<String>>) -> Architecture {
         let Self { backbone, size, head, heads, width, proxies, .. } = *self;
         Architecture { classes, class_names, backbone, size, heads, width, proxies, head }
+    }
+
+    pub(super) fn augmentation(&self) -> Augmentation {
+        let [tilt, zoom, grey, erase] = [self.tilt, self.zoom, self.grey, self.erase].map(|limit| limit as f32);
+        Augmentation { tilt, zoom, grey, erase }
+    }
+
+    /// Of a term other than the cross-entropy.
+    pub(super) fn loss_weight(&self, term: &str) -> f32 {
+        (match term {
+            "effect" => self.effect_weight,
+            "region_dec" | "region_agg" | "local_dec" => self.fdcam_weight,
+            _ => self.fam_weight,
+        }) as f32
     }
 
     pub(super) fn rule(&self) -> Rule {

@@ -38,9 +38,14 @@ fn record(model: &Model, settings: &Settings, batch: usize) -> Result<(Tape, Opt
         tape.layer("input").uniform(key, 0, &[2 * batch, DRAWS])?,
         tape.uniform(key, 1, &model.noise_shape(2 * batch))?,
     );
-    let views = tape.views(pixels, Some(draws), NORMALISATION, settings.precision.for_training(model.device())?)?;
+    let views = tape.views(
+        pixels,
+        Some((settings.augmentation(), draws)),
+        NORMALISATION,
+        settings.precision.for_training(model.device())?,
+    )?;
     let losses = model.losses(&mut tape, views, labels, noise, settings.label_smoothing as f32)?;
-    let total = losses.total(&mut tape)?;
+    let total = losses.weighted_total(&mut tape, |term| settings.loss_weight(term))?;
     let update = optimizer.minimise(&mut tape, total)?;
     let terms = losses.terms.into_iter().map(|(name, term)| (name, tape.output(term))).collect();
     let handles =

@@ -1,7 +1,7 @@
 //! Every kernel compiles for every target, cleanly and without spills.
 
 use crate::support::{Workspace, finish, nvidia_folder};
-use c2net::engine::device::cuda::images::{IMAGES, Parameter, SOURCES, resources, signatures};
+use c2net::engine::device::cuda::images::{Cubin, IMAGES, Parameter, SOURCES, resources, signatures};
 use c2net::engine::device::cuda::nvrtc::Nvrtc;
 
 #[test]
@@ -42,7 +42,7 @@ fn signatures_come_from_the_compiled_module_and_errors_name_the_line() {
 fn memory_bound_kernels_move_16_bytes_at_a_time() {
     let (Some(nvidia), workspace) = (nvidia_folder("disassembling the kernels"), Workspace::new()) else { return };
     // What a kernel reads or writes only a little of, or gathers, may be narrow.
-    let only_loads = ["sums", "squares"];
+    let only_loads = ["sums", "gradient_sums", "squares"];
     let only_stores = ["fill", "augment"];
     let not_memory_bound = ["finish_statistics", "finish_gradient", "finish_norm", "forward"];
     let mut checked = 0;
@@ -52,19 +52,13 @@ fn memory_bound_kernels_move_16_bytes_at_a_time() {
         if kernels.is_empty() || ![87, 90].contains(&cubin.target) {
             continue;
         }
-        workspace.write("kernels.cubin", cubin.code());
-        let listing = finish(
-            &mut workspace.command(nvidia.join("cu13/bin/nvdisasm").to_str().unwrap(), "--print-code kernels.cubin"),
-        )
-        .succeeds()
-        .stdout;
+        let listing = disassemble(&nvidia, &workspace, cubin);
         for kernel in kernels {
             let name = kernel.name.rsplit("::").next().unwrap();
             if not_memory_bound.contains(&name) {
                 continue;
             }
-            let code =
-                listing.split_once(&format!("\n.text.{}:", kernel.symbol)).unwrap().1.split("//-----").next().unwrap();
+            let code = code_of(&listing, &kernel.symbol);
             // Pointers that come from a table give generic accesses, LD and ST, in place of LDG and STG.
             let has = |instruction: &str| {
                 code.split_whitespace()
@@ -91,4 +85,33 @@ fn memory_bound_kernels_move_16_bytes_at_a_time() {
         }
     }
     assert!(checked > 100, "{checked}");
+}
+
+/// The compiler may move a load of read-only data anywhere, and one ahead of the wait would read a stale tensor.
+#[test]
+fn kernels_that_start_early_touch_no_tensor_before_their_wait() {
+    let (Some(nvidia), workspace) = (nvidia_folder("disassembling the kernels"), Workspace::new()) else { return };
+    let mut checked = 0;
+    for image in IMAGES {
+        for cubin in image.cubins.iter().filter(|cubin| cubin.target >= 90) {
+            let listing = disassemble(&nvidia, &workspace, cubin);
+            for kernel in signatures(&image.ptx()).into_iter().filter(|kernel| kernel.waits) {
+                let before = code_of(&listing, &kernel.symbol).split_once("ACQBULK").unwrap().0;
+                let touches = |word: &str| ["LDG", "STG", "LD.", "ST."].iter().any(|access| word.starts_with(access));
+                assert!(!before.split_whitespace().any(touches), "{} on sm_{}", kernel.name, cubin.target);
+                checked += 1;
+            }
+        }
+    }
+    assert!(checked > 300, "{checked}");
+}
+
+fn disassemble(nvidia: &std::path::Path, workspace: &Workspace, cubin: &Cubin) -> String {
+    workspace.write("kernels.cubin", cubin.code());
+    let program = nvidia.join("cu13/bin/nvdisasm");
+    finish(&mut workspace.command(program.to_str().unwrap(), "--print-code kernels.cubin")).succeeds().stdout
+}
+
+fn code_of<'a>(listing: &'a str, symbol: &str) -> &'a str {
+    listing.split_once(&format!("\n.text.{symbol}:")).unwrap().1.split("//-----").next().unwrap()
 }

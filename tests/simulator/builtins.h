@@ -10,7 +10,7 @@
 #define __global__
 #define __device__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 // Blocks run one after another.
 #define __shared__ static
 
@@ -21,6 +21,7 @@ using simulator::gridDim;
 using simulator::threadIdx;
 
 inline void __syncthreads() { simulator::block_barrier(); }
+inline void await_inputs() {}
 inline float __shfl_xor_sync(unsigned mask, float value, int distance) { return simulator::shuffle_xor(mask, value, distance); }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }

@@ -194,16 +194,16 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
     return reinterpret_cast<Kernel*>(function)->most_shared_bytes = value, CUDA_SUCCESS;
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned threads, unsigned block_y,
-                        unsigned block_z, unsigned shared_bytes, CUstream stream, void** parameters, void** extra) {
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters, void** extra) {
+    const unsigned grid_x = config->gridDimX, grid_y = config->gridDimY, threads = config->blockDimX, shared_bytes = config->sharedMemBytes;
     const Kernel* kernel = reinterpret_cast<Kernel*>(function);
-    require(grid_z == 1 && block_y == 1 && block_z == 1 && threads % 32 == 0 && !extra, "a launch shape that is not simulated");
+    require(config->gridDimZ == 1 && config->blockDimY == 1 && config->blockDimZ == 1 && threads % 32 == 0 && !extra, "a launch shape that is not simulated");
     if (grid_x == 0 || grid_x >> 31 || grid_y == 0 || grid_y > 65535 || threads == 0) return CUDA_ERROR_INVALID_VALUE;
     if (threads > 1024 || shared_bytes > kernel->most_shared_bytes) return CUDA_ERROR_INVALID_VALUE;
     std::vector<uint64_t> cells(kernel->parameters.size());
     for (size_t i = 0; i < cells.size(); ++i) std::memcpy(&cells[i], parameters[i], kernel->parameters[i].bytes);
     note("launch");
-    enqueue(stream, [=] {
+    enqueue(config->hStream, [=] {
         for (size_t i = 0; i < cells.size(); ++i) {
             if (kernel->parameters[i].is_pointer && cells[i]) require_device_memory(reinterpret_cast<void*>(cells[i]), 1);
         }

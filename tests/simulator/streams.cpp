@@ -1,20 +1,49 @@
 // Streams, events and graphs. Queued work runs as late as the rules allow: only when something waits for it. So a
 // missing wait reads stale data, and a buffer that is reused too soon is copied with the wrong contents.
+// Of a graph's nodes that are ready, the last runs first, so that a missing edge shows.
 #include <cuda.h>
 
+#include <algorithm>
 #include <deque>
 #include <set>
 
 #include "simulator.h"
 
-// The host code calls the name that CUDA 12.0 has.
+// The host code calls the names that CUDA 12.0 has.
 #undef cuEventElapsedTime
+#undef cuStreamUpdateCaptureDependencies
+extern "C" CUresult cuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode* nodes, size_t count, unsigned flags);
+extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*, const CUgraphNode** nodes, size_t* count);
 extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end);
 
 using namespace simulator;
 using Work = std::function<void()>;
 
-struct CUgraph_st { std::vector<Work> work; };
+struct CUgraphNode_st {
+    Work work;
+    std::vector<CUgraphNode> after;
+};
+
+struct CUgraph_st {
+    std::deque<CUgraphNode_st> nodes;
+    // What the next node will wait for.
+    std::vector<CUgraphNode> latest;
+
+    void add(Work work) { nodes.push_back({std::move(work), latest}), latest = {&nodes.back()}; }
+
+    std::vector<Work> in_latest_order() {
+        std::vector<Work> order;
+        std::set<CUgraphNode> done;
+        const auto is_done = [&](CUgraphNode node) { return done.count(node) > 0; };
+        const auto is_ready = [&](CUgraphNode_st& node) { return !is_done(&node) && std::all_of(node.after.begin(), node.after.end(), is_done); };
+        while (order.size() < nodes.size()) {
+            CUgraphNode_st& node = *std::find_if(nodes.rbegin(), nodes.rend(), is_ready);
+            done.insert(&node), order.push_back(node.work);
+        }
+        return order;
+    }
+};
+
 struct CUgraphExec_st { std::vector<Work> work; };
 
 struct CUstream_st {
@@ -73,7 +102,7 @@ void enqueue(void* raw, Work work) {
     const CUstream stream = static_cast<CUstream>(raw);
     require_context();
     require(streams.count(stream), "the default stream, or a destroyed one, is used");
-    if (stream->capture) stream->capture->work.push_back(std::move(work));
+    if (stream->capture) stream->capture->add(std::move(work));
     else stream->queue.push_back(std::move(work));
 }
 
@@ -109,12 +138,23 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
     return ++captures, make(&stream->capture, {});
 }
 
+CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*, const CUgraphNode** nodes, size_t* count) {
+    require(stream->capture, "no capture has begun");
+    return *nodes = stream->capture->latest.data(), *count = stream->capture->latest.size(), CUDA_SUCCESS;
+}
+
+CUresult cuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode* nodes, size_t count, unsigned flags) {
+    require(stream->capture && flags == CU_STREAM_SET_CAPTURE_DEPENDENCIES, "only a capture's dependencies can be replaced");
+    require(std::set<CUgraphNode>(nodes, nodes + count).size() == count, "a node is named twice");
+    return stream->capture->latest.assign(nodes, nodes + count), CUDA_SUCCESS;
+}
+
 CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
     require(stream->capture, "no capture has begun");
     return --captures, *graph = stream->capture, stream->capture = nullptr, CUDA_SUCCESS;
 }
 
-CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) { return make(executable, {graph->work}); }
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) { return make(executable, {graph->in_latest_order()}); }
 CUresult cuGraphDestroy(CUgraph graph) { return destroy(graph); }
 CUresult cuGraphExecDestroy(CUgraphExec executable) { return destroy(executable); }
 

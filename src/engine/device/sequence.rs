@@ -3,7 +3,7 @@
 use super::cpu::{self, OnCpu};
 use super::cuda::{OnCuda, Replay, Work};
 use super::{Backend, Device};
-use crate::engine::{DType, Result};
+use crate::engine::{DType, Result, Spec};
 use std::fmt::Debug;
 use std::sync::Arc;
 
@@ -50,6 +50,16 @@ pub(crate) struct Operand {
     pub address: usize,
     pub elements: usize,
     pub dtype: DType,
+}
+
+impl Operand {
+    pub fn new(spec: &Spec, address: usize) -> Self {
+        Self { address, elements: spec.elements(), dtype: spec.dtype }
+    }
+
+    pub fn memory(&self) -> std::ops::Range<usize> {
+        self.address..self.address + self.elements * self.dtype.size()
+    }
 }
 
 pub(crate) struct Operands {
@@ -106,6 +116,13 @@ impl Sequence {
                 Ok(vec![KernelInfo::named(cpu.isa().to_string())])
             }
             Backend::Cuda(cuda) => self.on_cuda.push(cuda, layer, work, &operands),
+        }
+    }
+
+    /// Lets each step of a CUDA graph start once its `predecessors` have finished.
+    pub fn allow_overlap(&mut self, predecessors: impl FnOnce() -> Vec<Vec<usize>>) {
+        if self.device.is_cuda() {
+            self.on_cuda.predecessors = Some(predecessors());
         }
     }
 

@@ -1,12 +1,12 @@
 //! From tapes to a program: fuse, drop dead ops, lower, set derived weights aside, place tensors, bind kernels.
 
-use super::arena::{self, Lifetime};
+use super::plan::Planned;
 use super::ports::Ports;
-use super::{Place, Placement, Program, StepInfo, Variant, fuse};
+use super::{Place, Placement, Program, Variant, arena, fuse};
 use crate::engine::device::{Buffer, Operand, Operands, Prepared, Sequence};
 use crate::engine::error::{Result, require};
 use crate::engine::tape::{Lowering, Source, Step, Target, Value};
-use crate::engine::{DType, Device, Spec, State, Tape, Tensor};
+use crate::engine::{DType, Device, Spec, State, Tape};
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -35,17 +35,6 @@ fn drop_dead_ops(tape: &mut Tape) {
     tape.nodes.reverse();
 }
 
-fn state_of(value: &Value) -> Option<&State> {
-    match &value.source {
-        Source::State(state) => Some(state),
-        _ => None,
-    }
-}
-
-fn operand(spec: &Spec, address: usize) -> Operand {
-    Operand { address, elements: spec.elements(), dtype: spec.dtype }
-}
-
 /// Kernels that read only states which the program never writes: packed filters, folded norms, constants.
 struct Derived {
     sequence: Sequence,
@@ -59,7 +48,7 @@ impl Derived {
     /// Takes over `step` if it can, and turns its outputs into states.
     fn adopt(&mut self, device: &Device, step: &Step, values: &mut [Value], written: &[State]) -> Result<bool> {
         let constant = |state: &&State| written.iter().all(|other| other.id() != state.id());
-        let inputs = step.inputs.iter().map(|input| state_of(&values[input.id]).filter(constant).cloned());
+        let inputs = step.inputs.iter().map(|input| values[input.id].state().filter(constant).cloned());
         let Some(inputs) = inputs.collect::<Option<Vec<State>>>() else { return Ok(false) };
         let specs: Vec<Spec> = step.outputs.iter().map(|output| values[output.id].spec.clone()).collect();
         let key = (format!("{:?} {specs:?}", step.kernel), inputs.iter().map(State::id).collect());
@@ -67,7 +56,7 @@ impl Derived {
             let outputs = specs.into_iter().map(|spec| State::zeros(device, spec)).collect::<Result<Vec<_>>>()?;
             let prepared = Prepared::new(device, &step.kernel)?;
             let scratch = Arc::new(Buffer::zeros(device, prepared.scratch_bytes)?);
-            let bind = |states: &[State]| states.iter().map(|s| operand(s.spec(), s.buffer().address())).collect();
+            let bind = |states: &[State]| states.iter().map(|s| Operand::new(s.spec(), s.buffer().address())).collect();
             let operands = Operands { inputs: bind(&inputs), outputs: bind(&outputs), scratch: scratch.address() };
             self.sequence.push(prepared, &step.layer, operands)?;
             self.scratch.push(scratch);
@@ -78,74 +67,6 @@ impl Derived {
             values[output.id].source = Source::State(state.clone());
         }
         Ok(true)
-    }
-}
-
-/// A variant whose memory has been planned but not yet reserved.
-struct Planned {
-    values: Vec<Value>,
-    outputs: Vec<Tensor>,
-    steps: Vec<(Step, Prepared)>,
-    /// One for each value, and then one for each step's scratch.
-    lifetimes: Vec<Lifetime>,
-}
-
-impl Planned {
-    fn new(device: &Device, values: Vec<Value>, steps: Vec<Step>, outputs: Vec<Tensor>) -> Result<Self> {
-        let mut lifetimes = vec![Lifetime { bytes: 0, first: usize::MAX, last: 0 }; values.len()];
-        let mut touch = |id: usize, step: usize| {
-            if state_of(&values[id]).is_none() {
-                let Lifetime { first, last, .. } = lifetimes[id];
-                lifetimes[id] =
-                    Lifetime { bytes: values[id].spec.bytes(), first: first.min(step), last: last.max(step) };
-            }
-        };
-        for (index, step) in steps.iter().enumerate() {
-            step.inputs.iter().chain(&step.outputs).for_each(|tensor| touch(tensor.id, index));
-        }
-        // Inputs outlast a replay, so that it can be repeated.
-        for (id, _) in values.iter().enumerate().filter(|(_, value)| matches!(value.source, Source::Input)) {
-            touch(id, 0);
-            touch(id, steps.len());
-        }
-        outputs.iter().for_each(|output| touch(output.id, steps.len()));
-
-        let mut prepared_steps = Vec::new();
-        for (index, step) in steps.into_iter().enumerate() {
-            let prepared = Prepared::new(device, &step.kernel)?;
-            lifetimes.push(Lifetime { bytes: prepared.scratch_bytes, first: index, last: index });
-            prepared_steps.push((step, prepared));
-        }
-        Ok(Self { values, outputs, steps: prepared_steps, lifetimes })
-    }
-
-    /// `places` has an entry for each lifetime.
-    fn bind(self, device: &Device, mut places: Vec<Place>) -> Result<Variant> {
-        for (place, value) in places.iter_mut().zip(&self.values) {
-            if let Some(state) = state_of(value) {
-                *place = Place::State(state.clone());
-            }
-        }
-        let (mut sequence, mut steps) = (Sequence::new(device), Vec::new());
-        for ((step, prepared), scratch) in self.steps.into_iter().zip(&places[self.values.len()..]) {
-            let bind = |tensors: &[Tensor]| {
-                tensors
-                    .iter()
-                    .map(|tensor| operand(&self.values[tensor.id].spec, places[tensor.id].address()))
-                    .collect()
-            };
-            let (inputs, outputs) = (bind(&step.inputs), bind(&step.outputs));
-            let kernels =
-                sequence.push(prepared, &step.layer, Operands { inputs, outputs, scratch: scratch.address() })?;
-            steps.push(StepInfo::of(&step, &self.values, kernels));
-        }
-        Ok(Variant {
-            sequence,
-            steps,
-            ports: Ports::new(&self.values, &self.outputs, &places),
-            values: self.values,
-            places,
-        })
     }
 }
 
@@ -165,12 +86,12 @@ pub(super) fn compile(device: &Device, tapes: Vec<Tape>, placement: Placement) -
         require!(portable, "compile", "f16 runs only on CUDA");
         let outputs = tape.outputs.clone();
         let Lowering { values, steps, .. } = lower(tape, Target::of(device));
-        let local = values.iter().filter_map(state_of).all(|state| state.buffer().device().is(device));
+        let local = values.iter().filter_map(Value::state).all(|state| state.buffer().device().is(device));
         require!(local, "compile", "a state belongs to another device");
         for step in &steps {
             for updated in &step.updated {
                 let alone = step.inputs.iter().filter(|input| input.id == updated.id).count() == 1;
-                let state = state_of(&values[updated.id]).filter(|_| alone);
+                let state = values[updated.id].state().filter(|_| alone);
                 require!(state.is_some(), "compile", "{:?} must update a state that it is given once", step.kernel);
                 written.extend(state.cloned());
             }

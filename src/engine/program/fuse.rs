@@ -1,14 +1,23 @@
-//! Merges ops into the convolution that feeds them.
+//! Merges ops with their neighbours, so that what passes between them never reaches memory.
 
 use crate::engine::Tape;
 use crate::engine::ops::conv::{Conv, ConvInputGrad};
 use crate::engine::ops::elementwise::Combine;
-use crate::engine::ops::norm::FrozenNorm;
+use crate::engine::ops::norm::{BatchNormGrad, FrozenNorm};
 use crate::engine::tape::Node;
 use std::sync::Arc;
 
-/// A merged node takes the later one's place, where all of its inputs exist.
+/// One node that does the work of a producer and of its reader, given which of the reader's inputs it makes.
+type Rule = fn(&Node, &Node, usize) -> Option<Node>;
+
 pub fn fuse(tape: &mut Tape) {
+    // A sum goes into a batch norm's gradient if it can, since cuDNN cannot take one into a convolution's.
+    apply(tape, into_norm_gradient);
+    apply(tape, into_convolution);
+}
+
+/// A merged node takes the later one's place, where all of its inputs exist.
+fn apply(tape: &mut Tape, merge: Rule) {
     let mut readers = vec![0; tape.values.len()];
     for tensor in tape.nodes.iter().flat_map(|node| &node.inputs).chain(&tape.outputs) {
         readers[tensor.id] += 1;
@@ -34,8 +43,16 @@ pub fn fuse(tape: &mut Tape) {
     tape.nodes = nodes.into_iter().flatten().collect();
 }
 
-/// One node that does the work of `producer` and of `reader`, whose `input` it makes.
-fn merge(producer: &Node, reader: &Node, input: usize) -> Option<Node> {
+fn into_norm_gradient(producer: &Node, reader: &Node, input: usize) -> Option<Node> {
+    let (sum, gradient) = (producer.op_as::<Combine>()?, reader.op_as::<BatchNormGrad>()?);
+    (input == 0 && sum.weights == [1.0, 1.0] && gradient.masks_residual() && !gradient.addend).then(|| Node {
+        op: Arc::new(BatchNormGrad { addend: true, ..*gradient }),
+        inputs: [&producer.inputs[..1], &reader.inputs[1..], &producer.inputs[1..]].concat(),
+        ..reader.clone()
+    })
+}
+
+fn into_convolution(producer: &Node, reader: &Node, input: usize) -> Option<Node> {
     let others = reader.inputs.iter().enumerate().filter(|&(index, _)| index != input).map(|(_, &tensor)| tensor);
     let (inputs, outputs) = (producer.inputs.iter().copied().chain(others).collect(), reader.outputs.clone());
     if let (Some(conv), Some(norm), 0) = (producer.op_as::<Conv>(), reader.op_as::<FrozenNorm>(), input) {

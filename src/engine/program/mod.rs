@@ -4,6 +4,8 @@ mod arena;
 mod compile;
 mod describe;
 mod fuse;
+mod order;
+mod plan;
 mod ports;
 
 pub use compile::lower;

@@ -38,12 +38,12 @@ impl Tape {
             }
         }
 
-        let mut gradients = vec![None; self.values.len()];
+        let (forward, mut gradients) = (self.nodes.clone(), vec![None; self.values.len()]);
         for &(tensor, gradient) in seeds.iter().filter(|(tensor, _)| !tensor.detached) {
             self.accumulate(&mut gradients, tensor, gradient)?;
         }
         let mut overwritten = vec![false; self.values.len()];
-        for node in self.nodes.clone().into_iter().rev() {
+        for node in forward.into_iter().rev() {
             let call = Backward {
                 wanted: node.inputs.iter().map(|input| carries(&depends, input)).collect(),
                 gradients: node.outputs.iter().map(|output| gradients[output.id]).collect(),

@@ -46,6 +46,17 @@ impl Lowering {
         Tensor::at(self.values.len() - 1)
     }
 
+    /// The outputs of an earlier step that did the same work, unless one of its inputs has been updated since.
+    pub fn earlier(&self, kernel: &impl Kernel, inputs: &[Tensor]) -> Option<Vec<Tensor>> {
+        let ids = |tensors: &[Tensor]| tensors.iter().map(|tensor| tensor.id).collect::<Vec<_>>();
+        let (work, inputs) = (format!("{kernel:?}"), ids(inputs));
+        let mut current =
+            self.steps.iter().rev().take_while(|step| step.updated.iter().all(|state| !inputs.contains(&state.id)));
+        current
+            .find(|step| ids(&step.inputs) == inputs && format!("{:?}", step.kernel) == work)
+            .map(|step| step.outputs.clone())
+    }
+
     pub fn push(&mut self, kernel: impl Kernel, inputs: Vec<Tensor>, outputs: Vec<Tensor>) {
         self.steps.push(Step {
             kernel: Arc::new(kernel),

@@ -46,6 +46,16 @@ pub struct Value {
     pub source: Source,
 }
 
+impl Value {
+    pub fn state(&self) -> Option<&State> {
+        if let Source::State(state) = &self.source { Some(state) } else { None }
+    }
+
+    pub fn is_input(&self) -> bool {
+        matches!(self.source, Source::Input)
+    }
+}
+
 /// One call of an op.
 #[derive(Clone)]
 pub struct Node {

@@ -12,6 +12,15 @@ pub enum DType {
 }
 
 impl DType {
+    /// The nearest value of a floating-point type.
+    pub fn round(self, value: f64) -> f64 {
+        match self {
+            Self::Bf16 => bf16::narrow(value as f32).widen().into(),
+            Self::F16 => half::f16::from_f32(value as f32).into(),
+            _ => (value as f32).into(),
+        }
+    }
+
     #[inline]
     pub fn size(self) -> usize {
         match self {

@@ -66,6 +66,35 @@ impl Graph {
         }
     }
 
+    /// During a capture: the nodes that the next work would wait for.
+    pub fn latest_nodes(cuda: &Cuda) -> Result<Vec<sys::CUgraphNode>> {
+        let mut status = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        let (mut nodes, mut count) = (std::ptr::null(), 0);
+        // SAFETY: each pointer is to what the call writes, and the list is valid until the next call on the stream.
+        unsafe {
+            let asked = sys::cuStreamGetCaptureInfo_v2(
+                cuda.stream,
+                &mut status,
+                null_mut(),
+                null_mut(),
+                &mut nodes,
+                &mut count,
+            );
+            check("reading a capture", asked)?;
+            Ok((0..count).map(|index| *nodes.add(index)).collect())
+        }
+    }
+
+    /// During a capture: makes the next work wait for `nodes` alone.
+    pub fn continue_from(cuda: &Cuda, nodes: &mut [sys::CUgraphNode]) -> Result<()> {
+        let replace = sys::CUstreamUpdateCaptureDependencies_flags::CU_STREAM_SET_CAPTURE_DEPENDENCIES as u32;
+        let list = if nodes.is_empty() { null_mut() } else { nodes.as_mut_ptr() };
+        // SAFETY: the nodes are of the capture under way, and the driver copies the list.
+        check("branching a capture", unsafe {
+            sys::cuStreamUpdateCaptureDependencies(cuda.stream, list, nodes.len(), replace)
+        })
+    }
+
     pub fn launch(&self, cuda: &Cuda) -> Result<()> {
         // SAFETY: the graph is ours, and its owner keeps the memory that it names.
         check("launching a graph", unsafe { sys::cuGraphLaunch(self.raw, cuda.stream) })

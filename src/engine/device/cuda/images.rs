@@ -41,6 +41,9 @@ pub enum Parameter {
     Other,
 }
 
+/// What `await_inputs()` of `kernels/intrinsics.cuh` leaves in the PTX for every target.
+pub const WAIT_MARK: &str = "// c2net awaits its inputs";
+
 pub struct Signature {
     /// Such as `c2net::norm::bf16x8::apply`.
     pub name: String,
@@ -48,6 +51,8 @@ pub struct Signature {
     pub parameters: Vec<Parameter>,
     /// The size of its blocks.
     pub threads: usize,
+    /// It calls `await_inputs()`.
+    pub waits: bool,
 }
 
 /// The kernels that a PTX text defines.
@@ -64,6 +69,7 @@ pub fn signatures(ptx: &str) -> Vec<Signature> {
         Some(Signature {
             name: demangle(symbol)?,
             symbol: symbol.to_owned(),
+            waits: entry.contains(WAIT_MARK),
             parameters: declarations.split(',').map(parameter).collect(),
             threads: bound.split([',', '\n']).next()?.trim().parse().unwrap_or(0),
         })

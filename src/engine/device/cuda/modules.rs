@@ -1,6 +1,6 @@
 //! Loads each family of kernels when it is first needed.
 
-use super::images::{IMAGES, Parameter, SOURCES, Signature, TOOLKIT, resources, signatures};
+use super::images::{IMAGES, Parameter, SOURCES, Signature, TOOLKIT, WAIT_MARK, resources, signatures};
 use super::nvrtc::{Compiled, Nvrtc};
 use super::recipe::{Launch, MAX_SHARED_BYTES};
 use super::{Cuda, check};
@@ -13,6 +13,15 @@ use std::ptr::null_mut;
 
 /// A block gets more shared memory than this only on request. The rest of 48 KiB is left for static arrays.
 const DEFAULT_SHARED_BYTES: usize = 40 << 10;
+
+/// Older drivers cannot capture a kernel that starts early.
+const EARLY_START_DRIVER: u32 = 12030;
+
+pub(super) struct Function {
+    pub raw: sys::CUfunction,
+    /// It may be launched while the kernel before it runs, since it waits for that one itself.
+    pub starts_early: bool,
+}
 
 struct Module {
     raw: sys::CUmodule,
@@ -42,8 +51,9 @@ fn code_for(family: &str, cuda: &Cuda) -> Result<Compiled> {
         (Ok(nvrtc), None) => nvrtc.compile(&sources, family, card.capability).map_err(Error::Device),
         (Err(cause), None) => Err(Error::Device(format!("the kernels must be compiled for this card, and {cause}"))),
         (nvrtc, Some(image)) => {
-            let as_ptx =
-                |_| Compiled { cubin: (image.ptx() + "\0").into_bytes(), ptx: image.ptx(), log: String::new() };
+            // It was made for sm_80, where the wait is only its mark.
+            let ptx = image.ptx().replace(WAIT_MARK, "");
+            let as_ptx = |_| Compiled { cubin: format!("{ptx}\0").into_bytes(), ptx, log: String::new() };
             Ok(nvrtc.and_then(|nvrtc| nvrtc.compile(&sources, family, card.capability)).unwrap_or_else(as_ptx))
         }
     }
@@ -51,7 +61,7 @@ fn code_for(family: &str, cuda: &Cuda) -> Result<Compiled> {
 
 impl Modules {
     /// The launch's kernel, once its arguments are seen to match the compiled parameters. The context is current.
-    pub fn function(&mut self, launch: &Launch, cuda: &Cuda) -> Result<(sys::CUfunction, KernelInfo)> {
+    pub fn function(&mut self, launch: &Launch, cuda: &Cuda) -> Result<(Function, KernelInfo)> {
         let (family, name) = (launch.family(), launch.full_name());
         if !self.0.contains_key(family) {
             let (Compiled { cubin, ptx, log }, mut raw) = (code_for(family, cuda)?, null_mut());
@@ -90,7 +100,8 @@ impl Modules {
             shared_bytes: Some(shared_bytes + used.map_or(0, |used| used.shared_bytes)),
             spill_bytes: used.map(|used| used.spill_bytes),
         };
-        Ok((function, info))
+        let can_wait = cuda.card.capability >= 90 && cuda.card.driver >= EARLY_START_DRIVER;
+        Ok((Function { raw: function, starts_early: signature.waits && can_wait }, info))
     }
 
     /// The context is current, and nothing is running.

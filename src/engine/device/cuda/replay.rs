@@ -2,6 +2,7 @@
 
 use super::cudnn::Execution;
 use super::handles::{Event, Graph};
+use super::modules::Function;
 use super::recipe::{Arg, Work};
 use super::{Cuda, DeviceMemory, check, nvtx};
 use crate::engine::device::{KernelInfo, Operands};
@@ -17,7 +18,7 @@ enum Bound {
     /// `shape` is the blocks across and down, the threads and the shared bytes. Each argument is in the low bytes of its cell.
     Kernel {
         name: String,
-        function: sys::CUfunction,
+        function: Function,
         shape: [u32; 4],
         arguments: Vec<u64>,
     },
@@ -31,22 +32,25 @@ impl Bound {
             Self::Kernel { name, function, shape: [x, y, threads, shared], arguments } => {
                 let mut pointers: Vec<*mut c_void> =
                     arguments.iter().map(|cell| std::ptr::from_ref(cell).cast_mut().cast()).collect();
+                let mut early_start = sys::CUlaunchAttribute {
+                    id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                    pad: [0; 4],
+                    value: sys::CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 },
+                };
+                let config = sys::CUlaunchConfig {
+                    gridDimX: *x,
+                    gridDimY: *y,
+                    gridDimZ: 1,
+                    blockDimX: *threads,
+                    blockDimY: 1,
+                    blockDimZ: 1,
+                    sharedMemBytes: *shared,
+                    hStream: cuda.stream,
+                    attrs: &mut early_start,
+                    numAttrs: function.starts_early.into(),
+                };
                 // SAFETY: the arguments were checked against the kernel's parameters, and the driver only reads them.
-                check(name, unsafe {
-                    sys::cuLaunchKernel(
-                        *function,
-                        *x,
-                        *y,
-                        1,
-                        *threads,
-                        1,
-                        1,
-                        *shared,
-                        cuda.stream,
-                        pointers.as_mut_ptr(),
-                        null_mut(),
-                    )
-                })
+                check(name, unsafe { sys::cuLaunchKernelEx(&config, function.raw, pointers.as_mut_ptr(), null_mut()) })
             }
         }
     }
@@ -56,6 +60,8 @@ impl Bound {
 pub(crate) struct Replay {
     /// Each step's layer, and its work.
     steps: Vec<(CString, Vec<Bound>)>,
+    /// The steps that each must follow in the graph. Without them it follows all that come before it.
+    pub predecessors: Option<Vec<Vec<usize>>>,
     tables: Vec<DeviceMemory>,
     warm: bool,
     graph: Option<Graph>,
@@ -119,7 +125,7 @@ impl Replay {
     }
 
     /// Launches every step singly. `boundary(index)` is called before each step and after the last.
-    fn enqueue(&self, cuda: &Cuda, boundary: impl Fn(usize) -> Result<()>) -> Result<()> {
+    fn enqueue(&self, cuda: &Cuda, mut boundary: impl FnMut(usize) -> Result<()>) -> Result<()> {
         for (index, (layer, work)) in self.steps.iter().enumerate() {
             boundary(index)?;
             let launch = || work.iter().try_for_each(|work| work.enqueue(cuda));
@@ -133,10 +139,23 @@ impl Replay {
         std::mem::replace(&mut self.warm, true) && cuda.options.graphs && !self.steps.is_empty()
     }
 
+    fn capture(&self, cuda: &Cuda) -> Result<Graph> {
+        // The last nodes of each step.
+        let mut ends: Vec<Vec<sys::CUgraphNode>> = Vec::new();
+        let branch = |index: usize| {
+            let Some(earlier) = self.predecessors.as_ref().and_then(|all| all.get(index)) else { return Ok(()) };
+            if index > 0 {
+                ends.push(Graph::latest_nodes(cuda)?);
+            }
+            Graph::continue_from(cuda, &mut earlier.iter().flat_map(|&step| ends[step].clone()).collect::<Vec<_>>())
+        };
+        Graph::capture(cuda, || self.enqueue(cuda, branch))
+    }
+
     pub fn run(&mut self, cuda: &Cuda) -> Result<()> {
         let _context = cuda.enter()?;
         if self.may_capture(cuda) && self.graph.is_none() {
-            self.graph = Some(Graph::capture(cuda, || self.enqueue(cuda, |_| Ok(())))?);
+            self.graph = Some(self.capture(cuda)?);
         }
         self.graph.as_ref().map_or_else(|| self.enqueue(cuda, |_| Ok(())), |graph| graph.launch(cuda))
     }

@@ -148,6 +148,9 @@ impl PackFilter {
         let (Geometry { dtype, filters, channels, .. }, fold) = (geometry, sources.len() > 1);
         let transposed = for_gradient && matches!(lowering.target, Target::Cpu(_));
         let pack = Self { dtype, filters, taps: geometry.taps(), channels, fold, transposed };
+        if let Some(outputs) = lowering.earlier(&pack, sources) {
+            return outputs;
+        }
         let (packed, bias_type) = match lowering.target {
             Target::Cuda if dtype == DType::F32 && !fold => return sources.to_vec(),
             Target::Cuda => (Spec::new(dtype, &geometry.filter_spec().shape), dtype),

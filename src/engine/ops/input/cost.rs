@@ -11,6 +11,6 @@ impl Cost for Uniform {
 
 impl Cost for Views {
     fn flops(&self) -> usize {
-        self.views * self.size * self.size * if self.augment { 50 } else { 6 }
+        self.views * self.size * self.size * if self.augmentation.is_some() { 50 } else { 6 }
     }
 }

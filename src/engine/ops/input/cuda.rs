@@ -1,4 +1,4 @@
-use super::{Uniform, Views};
+use super::{Augmentation, Uniform, Views};
 use crate::engine::Result;
 use crate::engine::device::cuda::Arg::{Float, Input, Int, Output};
 use crate::engine::device::cuda::{Grid, OnCuda, Recipe, Variant};
@@ -21,14 +21,14 @@ impl OnCuda for Views {
         let scales_and_shifts =
             colours.flat_map(|(mean, deviation)| [1.0 / (255.0 * deviation), -mean / deviation].map(Float));
         let (area, length) = (self.size * self.size, 3 * self.views * self.size * self.size);
-        if self.augment {
+        if let Some(Augmentation { tilt, zoom, grey, erase }) = self.augmentation {
             let variant = Variant::widest(self.dtype, area);
             let arguments = [Input(0), Input(1), Output(0), Int(self.images), Int(self.views), Int(self.size)];
             recipe.launch(
                 "input::augment",
                 variant,
                 Grid::threads(self.views * area / variant.pack),
-                arguments.into_iter().chain(scales_and_shifts),
+                arguments.into_iter().chain([tilt, zoom, grey, erase].map(Float)).chain(scales_and_shifts),
             );
         } else {
             let (variant, bytes) = if length.is_multiple_of(16) {

@@ -9,8 +9,25 @@ use crate::engine::error::require;
 use crate::engine::tape::Op;
 use crate::engine::{DType, Result, Spec, Tape, Tensor};
 
-/// The random numbers behind one augmented view: quarter turns, tilt, zoom, flip, gain, and a gain for each colour.
-pub const DRAWS: usize = 8;
+/// The random numbers behind one augmented view: quarter turns, tilt, zoom, flip, gain, a gain for each colour, grey,
+/// and the erased box: whether, its centre and its sides.
+pub const DRAWS: usize = 14;
+
+/// How far the views of an image differ. All have a random flip and quarter turn, and gains of ±25% and ±7% by colour.
+#[derive(Clone, Copy, Debug)]
+pub struct Augmentation {
+    /// The most degrees either way.
+    pub tilt: f32,
+    /// The most change of scale either way, as a share.
+    pub zoom: f32,
+    /// The share of views that lose their colour.
+    pub grey: f32,
+    /// The share of views in which a box near the middle is black.
+    pub erase: f32,
+}
+
+/// The shares of red, green and blue in grey, from ITU-R BT.601.
+const LUMA: [f32; 3] = [0.299, 0.587, 0.114];
 
 /// The contents of a key tensor, which is `u32[4]`.
 pub fn random_key(seed: u64, step: u64) -> [u32; 4] {
@@ -33,21 +50,21 @@ impl Tape {
 
     /// Normalises square RGB images, `u8[N, S, S, 3]`.
     ///
-    /// With `draws`, `[V, DRAWS]`, it makes V augmented views, of which view `v` shows image `v % N`: a flip, a quarter
-    /// turn, a tilt of up to 15°, a zoom of 0.85 to 1.15 (bilinear, on black), and gains of ±25% and ±7% by colour.
+    /// With draws, `[V, DRAWS]`, it makes V augmented views (bilinear, on black), of which view `v` shows image `v % N`.
     pub fn views(
         &mut self,
         pixels: Tensor,
-        draws: Option<Tensor>,
+        augmented: Option<(Augmentation, Tensor)>,
         normalisation: Normalisation,
         dtype: DType,
     ) -> Result<Tensor> {
         let [images, size, ..] = self.dims::<4>("views", pixels)?;
         self.expect("views", pixels, &Spec::new(DType::U8, &[images, size, size, 3]))?;
         require!(dtype.is_float(), "views", "{dtype} is not a floating-point type");
+        let (augmentation, draws) = augmented.unzip();
         let views = draws.map_or(Ok(images), |draws| self.dims("views", draws).map(|[views, _]| views))?;
         draws.iter().try_for_each(|&draws| self.expect("views", draws, &Spec::f32(&[views, DRAWS])))?;
-        let op = Views { dtype, images, views, size, augment: draws.is_some(), normalisation };
+        let op = Views { dtype, images, views, size, augmentation, normalisation };
         Ok(self.push(op, &[&[pixels], draws.as_slice()].concat(), [Spec::new(dtype, &[views, size, size, 3])])[0])
     }
 }
@@ -75,7 +92,7 @@ pub struct Views {
     images: usize,
     views: usize,
     size: usize,
-    augment: bool,
+    augmentation: Option<Augmentation>,
     normalisation: Normalisation,
 }
 

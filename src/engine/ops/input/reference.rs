@@ -1,4 +1,4 @@
-use super::{DRAWS, Uniform, Views};
+use super::{DRAWS, LUMA, Uniform, Views};
 use crate::engine::tape::{Domain, Reference, Values, formula};
 
 impl Reference for Uniform {
@@ -14,11 +14,11 @@ impl Reference for Uniform {
 
 impl Reference for Views {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let (Views { images, size, normalisation, .. }, pixels, draws) =
+        let (Views { images, size, normalisation, augmentation, .. }, pixels, draws) =
             (*self, inputs[0].clone(), inputs.get(1).cloned());
         vec![formula(move |index| {
             let (view, y, x, c) = (index / (3 * size * size), index / (3 * size) % size, index / 3 % size, index % 3);
-            let pixel = |y: f64, x: f64| {
+            let pixel = |y: f64, x: f64, c: usize| {
                 let inside = [y, x].iter().all(|side| (0.0..size as f64).contains(side));
                 if inside {
                     pixels(((view % images * size + y as usize) * size + x as usize) * 3 + c) / 255.0
@@ -26,12 +26,22 @@ impl Reference for Views {
                     0.0
                 }
             };
-            let value = draws.as_ref().map_or(pixel(y as f64, x as f64), |draws| {
+            let value = draws.as_ref().zip(augmentation).map_or(pixel(y as f64, x as f64, c), |(draws, limits)| {
+                let [tilt, zoom, grey, erase] = [limits.tilt, limits.zoom, limits.grey, limits.erase].map(f64::from);
                 let between = |draw: usize, low: f64, high: f64| low + (high - low) * draws(view * DRAWS + draw);
-                let angle =
-                    (between(0, 0.0, 4.0).floor() + between(1, -1.0 / 6.0, 1.0 / 6.0)) * std::f64::consts::FRAC_PI_2;
+                let angle = (90.0 * between(0, 0.0, 4.0).floor() + between(1, -tilt, tilt)).to_radians();
+                let erased = |axis: usize, at: usize| {
+                    (at as f64 / size as f64 - between(10 + axis, 0.25, 0.75)).abs() < between(12 + axis, 0.05, 0.2)
+                };
+                if between(9, 0.0, 1.0) < erase && erased(0, y) && erased(1, x) {
+                    return 0.0;
+                }
+                let is_grey = between(8, 0.0, 1.0) < grey;
+                let pixel = |y, x| {
+                    if is_grey { (0..3).map(|c| f64::from(LUMA[c]) * pixel(y, x, c)).sum() } else { pixel(y, x, c) }
+                };
                 let (zoom, flip, centre) =
-                    (between(2, 0.85, 1.15), between(3, -1.0, 1.0).signum(), (size - 1) as f64 / 2.0);
+                    (between(2, 1.0 - zoom, 1.0 + zoom), between(3, -1.0, 1.0).signum(), (size - 1) as f64 / 2.0);
                 let (u, v) = (flip * (x as f64 - centre), y as f64 - centre);
                 let from_x = centre + zoom * (angle.cos() * u - angle.sin() * v);
                 let from_y = centre + zoom * (angle.sin() * u + angle.cos() * v);
@@ -39,7 +49,10 @@ impl Reference for Views {
                     let (y, x) = (from_y.floor() + down, from_x.floor() + right);
                     (1.0 - (from_y - y).abs()) * (1.0 - (from_x - x).abs()) * pixel(y, x)
                 });
-                (corners.iter().sum::<f64>() * between(4, 0.75, 1.25) * between(5 + c, 0.93, 1.07)).min(1.0)
+                (corners.iter().sum::<f64>()
+                    * between(4, 0.75, 1.25)
+                    * between(if is_grey { 5 } else { 5 + c }, 0.93, 1.07))
+                .min(1.0)
             });
             (value - f64::from(normalisation.mean[c])) / f64::from(normalisation.deviation[c])
         })]

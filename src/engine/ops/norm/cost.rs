@@ -21,14 +21,11 @@ impl Cost for FrozenNorm {
 
 impl Cost for BatchNormGrad {
     fn flops(&self) -> usize {
-        10 * self.0.rows * self.0.channels
+        10 * self.norm.rows * self.norm.channels
     }
 
-    /// `dy` and `x`, and `y` unless the masked gradient was kept.
+    /// `dy` and `x`.
     fn reread_bytes(&self) -> usize {
-        (2 + usize::from(self.0.epilogue.relu && !self.masks_residual()))
-            * self.0.rows
-            * self.0.channels
-            * self.0.dtype.size()
+        2 * self.norm.rows * self.norm.channels * self.norm.dtype.size()
     }
 }

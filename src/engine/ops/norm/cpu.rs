@@ -1,6 +1,6 @@
 //! Two passes over blocks of rows: one sums each block, and one applies what the sums, combined in f64, give.
 
-use super::{BatchNorm, BatchNormGrad, EPSILON, FrozenNorm, MOMENTUM, Norm};
+use super::{BatchNorm, BatchNormGrad, EPSILON, FrozenNorm, MOMENTUM, Norm, is_blocked};
 use crate::engine::device::cpu::math::{relu, row};
 use crate::engine::device::cpu::{Call, Isa, OnCpu, Scratch, carve, chunks, parallel};
 use crate::engine::tensor::{Float, with_float};
@@ -122,75 +122,89 @@ impl OnCpu for FrozenNorm {
 
 impl OnCpu for BatchNormGrad {
     fn scratch(&self, _isa: Isa) -> Scratch {
-        Scratch { per_thread: self.0.channels, ..self.0.scratch() }
+        self.norm.scratch()
     }
 
     fn run(&self, call: &mut Call<'_>) {
-        with_float!(self.0.dtype, T => self.differentiate::<T>(call));
+        with_float!(self.norm.dtype, T => if self.gates_by_x() { self.differentiate::<T, true>(call) } else { self.differentiate::<T, false>(call) });
     }
 }
 
-/// A row of `dy`, less what ReLU blocked, written to `masked` if anything can be blocked.
+/// `dy + addend`, less what ReLU blocked.
 #[inline(always)]
-fn mask<'a, T: Float>(dy: &'a [T], y: Option<&[T]>, masked: &'a mut [T]) -> &'a [T] {
-    let Some(y) = y else { return dy };
-    for ((masked, &dy), y) in masked.iter_mut().zip(dy).zip(y) {
-        *masked = if y.widen() <= 0.0 { T::zeroed() } else { dy };
+fn mask<'a, T: Float>(dy: &[T], addend: Option<&[T]>, y: &[T], masked: &'a mut [T]) -> &'a [T] {
+    let pass = |y: &T, dy| if y.widen() <= 0.0 { T::zeroed() } else { dy };
+    let terms = masked.iter_mut().zip(y).zip(dy);
+    match addend {
+        Some(addend) => terms
+            .zip(addend)
+            .for_each(|(((masked, y), dy), more)| *masked = pass(y, T::narrow(dy.widen() + more.widen()))),
+        None => terms.for_each(|((masked, y), &dy)| *masked = pass(y, dy)),
     }
     masked
 }
 
 impl BatchNormGrad {
-    fn differentiate<T: Float>(&self, call: &mut Call<'_>) {
-        let (norm, channels) = (&self.0, self.0.channels);
-        let (dy, x, affine) = (call.input::<T>(0), call.input::<T>(1), call.input::<f32>(2));
-        let ((means, deviations), y) =
-            (call.input::<f32>(3).split_at(channels), norm.epilogue.relu.then(|| call.input::<T>(4)));
-        let [block_sums, totals, coefficients] = carve(call.shared_scratch(), norm.scratch_lengths());
+    fn differentiate<T: Float, const GATED: bool>(&self, call: &mut Call<'_>) {
+        let (norm, channels) = (&self.norm, self.norm.channels);
+        let (dy, x, (gammas, shifts)) =
+            (call.input::<T>(0), call.input::<T>(1), call.input::<f32>(2).split_at(channels));
+        let (means, deviations) = call.input::<f32>(3).split_at(channels);
+        let (y, addend) = (self.masks_residual().then(|| call.input::<T>(4)), self.addend.then(|| call.input::<T>(5)));
         let dresidual = if self.masks_residual() { call.output::<T>(2) } else { &mut [] };
+        let [block_sums, totals, coefficients] = carve(call.shared_scratch(), norm.scratch_lengths());
+        let [scales, slopes, offsets] = carve(coefficients, [channels; 3]);
+        (0..channels).for_each(|c| scales[c] = gammas[c] * deviations[c]);
+        let scales = &*scales;
 
-        parallel!(
-            call,
-            (chunks(block_sums, 2 * channels), chunks(dresidual, BLOCK_ROWS * channels)),
-            |block, (sums, dresidual), spare| {
-                sums.fill(0.0);
-                let ((along_x, along_one), mut kept) =
-                    (sums.split_at_mut(channels), dresidual.chunks_exact_mut(channels));
-                for index in norm.block_rows(block) {
-                    let masked = kept.next().unwrap_or(bytemuck::cast_slice_mut(spare));
-                    let dy = mask(row(dy, index, channels), y.map(|y| row(y, index, channels)), masked);
-                    let terms = dy.iter().zip(row(x, index, channels)).zip(means);
-                    for ((along_x, along_one), ((dy, x), mean)) in along_x.iter_mut().zip(&mut *along_one).zip(terms) {
-                        *along_x += dy.widen() * (x.widen() - mean);
-                        *along_one += dy.widen();
-                    }
+        let blocks = (chunks(block_sums, 2 * channels), chunks(dresidual, BLOCK_ROWS * channels));
+        parallel!(call, blocks, |block, (sums, dresidual), _| {
+            sums.fill(0.0);
+            let ((along_x, along_one), mut kept) = (sums.split_at_mut(channels), dresidual.chunks_exact_mut(channels));
+            for index in norm.block_rows(block) {
+                let line = |values| row(values, index, channels);
+                let dy = match y.zip(kept.next()) {
+                    Some((y, masked)) => mask(line(dy), addend.map(line), line(y), masked),
+                    None => line(dy),
+                };
+                let terms = passed::<T, GATED>(dy, line(x), [means, scales, shifts]);
+                for ((along_x, along_one), (dy, centred)) in along_x.iter_mut().zip(&mut *along_one).zip(terms) {
+                    *along_x += dy * centred;
+                    *along_one += dy;
                 }
             }
-        );
+        });
 
         let ((along_x, along_one), daffine) = (norm.average(block_sums, totals), call.output::<f32>(1));
-        let [scales, slopes, offsets] = carve(coefficients, [channels; 3]);
         for c in 0..channels {
             daffine[c] = (along_x[c] * norm.rows as f64) as f32 * deviations[c];
             daffine[channels + c] = (along_one[c] * norm.rows as f64) as f32;
-            (scales[c], slopes[c], offsets[c]) =
-                (affine[c] * deviations[c], along_x[c] as f32 * deviations[c].powi(2), along_one[c] as f32);
+            (slopes[c], offsets[c]) = (along_x[c] as f32 * deviations[c].powi(2), along_one[c] as f32);
         }
 
-        // Where the masked gradient was kept, reading it saves reading `y`.
-        let (dy, y) = if self.masks_residual() { (&*dresidual, None) } else { (dy, y) };
-        let dx = call.output::<T>(0);
-        parallel!(call, chunks(dx, BLOCK_ROWS * channels), |block, dx, spare| {
+        let (dy, dx) = (if self.masks_residual() { &*dresidual } else { dy }, call.output::<T>(0));
+        parallel!(call, chunks(dx, BLOCK_ROWS * channels), |block, dx, _| {
             for (index, dx) in norm.block_rows(block).zip(dx.chunks_exact_mut(channels)) {
-                let dy =
-                    mask(row(dy, index, channels), y.map(|y| row(y, index, channels)), bytemuck::cast_slice_mut(spare));
-                let coefficients = means.iter().zip(&*scales).zip(&*slopes).zip(&*offsets);
-                for (((dx, dy), x), (((mean, scale), slope), offset)) in
-                    dx.iter_mut().zip(dy).zip(row(x, index, channels)).zip(coefficients)
-                {
-                    *dx = T::narrow(scale * (dy.widen() - offset - (x.widen() - mean) * slope));
+                let terms =
+                    passed::<T, GATED>(row(dy, index, channels), row(x, index, channels), [means, scales, shifts]);
+                let coefficients = scales.iter().zip(&*slopes).zip(&*offsets);
+                for ((dx, (dy, centred)), ((scale, slope), offset)) in dx.iter_mut().zip(terms).zip(coefficients) {
+                    *dx = T::narrow(scale * (dy - offset - centred * slope));
                 }
             }
         });
     }
+}
+
+/// For each channel of a row, the gradient that ReLU lets through if `GATED`, and `x − μ`.
+#[inline(always)]
+fn passed<T: Float, const GATED: bool>(
+    dy: &[T],
+    x: &[T],
+    [means, scales, shifts]: [&[f32]; 3],
+) -> impl Iterator<Item = (f32, f32)> {
+    dy.iter().zip(x).zip(means).zip(scales).zip(shifts).map(|((((dy, x), mean), &scale), &shift)| {
+        let centred = x.widen() - mean;
+        (if GATED && is_blocked(centred, scale, shift) { 0.0 } else { dy.widen() }, centred)
+    })
 }

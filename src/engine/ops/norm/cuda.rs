@@ -75,27 +75,18 @@ impl OnCuda for FrozenNorm {
 
 impl OnCuda for BatchNormGrad {
     fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        let (norm, Tiling { variant, grid, shares, sizes }, kept) = (self.0, self.0.tiling(), self.masks_residual());
-        let y = Input(4).when(norm.epilogue.relu);
-        let by_share =
-            norm.sum(recipe, "norm::gradient_sums", &[Input(0), Input(1), y.clone(), Input(3), Output(2).when(kept)]);
-        recipe.launch(
-            "norm::finish_gradient",
-            variant,
-            Grid::warps(norm.channels),
-            [by_share, Input(3), Output(1), Int(norm.channels), Int(shares)],
-        );
-        // Where the masked gradient was kept, reading it saves reading `y`.
-        let tensors = [
-            if kept { Output(2) } else { Input(0) },
-            Input(1),
-            y.when(!kept),
-            Input(2),
-            Input(3),
-            Output(1),
-            Output(0),
-        ];
-        recipe.launch("norm::apply_gradient", variant, grid, tensors.into_iter().chain(sizes));
+        let (norm, Tiling { variant, grid, shares, sizes }, kept) =
+            (self.norm, self.norm.tiling(), self.masks_residual());
+        let (name, tensors) = match kept {
+            true => ("norm::residual_gradient_sums", vec![Input(4), Input(5).when(self.addend), Output(2)]),
+            false => ("norm::gradient_sums", vec![Input(2).when(self.gates_by_x())]),
+        };
+        let by_share = norm.sum(recipe, name, &[vec![Input(0), Input(1), Input(3)], tensors].concat());
+        let arguments = [by_share, Input(3), Output(1), Int(norm.channels), Int(shares)];
+        recipe.launch("norm::finish_gradient", variant, Grid::warps(norm.channels), arguments);
+        let tensors = [if kept { Output(2) } else { Input(0) }, Input(1), Input(2), Input(3), Output(1), Output(0)];
+        let arguments = tensors.into_iter().chain(sizes).chain([Arg::flag(self.gates_by_x())]);
+        recipe.launch("norm::apply_gradient", variant, grid, arguments);
         Ok(())
     }
 }

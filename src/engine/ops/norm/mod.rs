@@ -71,8 +71,9 @@ impl Op for BatchNorm {
     fn gradient(&self, tape: &mut Tape, call: &Backward) -> Result<Vec<Option<Tensor>>> {
         let (dy, x, affine) = (call.incoming(tape, 0), call.inputs[0], call.inputs[1]);
         let mut inputs = vec![dy, x, affine, call.outputs[1]];
-        inputs.extend(self.0.epilogue.relu.then_some(call.outputs[0]));
-        let (x_spec, affine_spec, op) = (tape.spec(x).clone(), tape.spec(affine).clone(), BatchNormGrad(self.0));
+        let op = BatchNormGrad { norm: self.0, addend: false };
+        inputs.extend(op.masks_residual().then_some(call.outputs[0]));
+        let (x_spec, affine_spec) = (tape.spec(x).clone(), tape.spec(affine).clone());
         let [dx, daffine, dresidual] = if op.masks_residual() {
             tape.push(op, &inputs, [x_spec.clone(), affine_spec, x_spec])
         } else {
@@ -89,15 +90,30 @@ impl Op for BatchNorm {
     }
 }
 
-/// `(dy, x, affine, statistics, y if ReLU) → (dx, daffine, dresidual?)`
+/// `(dy, x, affine, statistics) → (dx, daffine)`, or after a residual and ReLU,
+/// `(dy, x, affine, statistics, y, addend?) → (dx, daffine, dresidual)`, where the gradient is `dy + addend`.
 #[derive(Clone, Copy, Debug)]
-pub struct BatchNormGrad(Norm);
+pub struct BatchNormGrad {
+    pub norm: Norm,
+    pub addend: bool,
+}
 
 impl BatchNormGrad {
     /// Without ReLU the residual's gradient is `dy` itself, and is not written again.
-    fn masks_residual(&self) -> bool {
-        self.0.epilogue.residual && self.0.epilogue.relu
+    pub fn masks_residual(&self) -> bool {
+        self.norm.epilogue.residual && self.norm.epilogue.relu
     }
+
+    /// Without a residual, `x` shows what ReLU blocked, which saves reading `y`.
+    fn gates_by_x(&self) -> bool {
+        !self.norm.epilogue.residual && self.norm.epilogue.relu
+    }
+}
+
+/// Every device rounds this alike, since it has no sum to contract into a multiply-add.
+#[inline(always)]
+fn is_blocked(centred: f32, scale: f32, shift: f32) -> bool {
+    centred * scale <= -shift
 }
 
 impl Op for BatchNormGrad {}

@@ -1,4 +1,4 @@
-use super::{BatchNorm, BatchNormGrad, EPSILON, FrozenNorm, MOMENTUM, Norm};
+use super::{BatchNorm, BatchNormGrad, EPSILON, FrozenNorm, MOMENTUM, Norm, is_blocked};
 use crate::engine::tape::{Domain, Reference, Values, formula, table};
 
 impl Norm {
@@ -69,8 +69,20 @@ impl Reference for FrozenNorm {
 impl Reference for BatchNormGrad {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
         let [dy, x, affine, statistics] = std::array::from_fn(|index| inputs[index].clone());
-        let (norm, channels, y, deviations) = (self.0, self.0.channels, inputs.get(4).cloned(), statistics.clone());
-        let masked = formula(move |i| if y.as_ref().is_some_and(|y| y(i) <= 0.0) { 0.0 } else { dy(i) });
+        let (op, norm, channels, deviations) = (*self, self.norm, self.norm.channels, statistics.clone());
+        let all = inputs.to_vec();
+        let masked = formula(move |i| {
+            let (c, single) = (i % channels, |input: usize, index| all[input](index) as f32);
+            let gate = || {
+                is_blocked(single(1, i) - single(3, c), single(2, c) * single(3, channels + c), single(2, channels + c))
+            };
+            let blocked = if op.masks_residual() { all[4](i) <= 0.0 } else { op.gates_by_x() && gate() };
+            match (blocked, all.get(5)) {
+                (true, _) => 0.0,
+                (false, Some(addend)) => op.norm.dtype.round(dy(i) + addend(i)),
+                (false, None) => dy(i),
+            }
+        });
         let normalised = move |i: usize, c: usize| (x(i) - statistics(c)) * statistics(channels + c);
         let along_x = norm.channel_means(|i, c| masked(i) * normalised(i, c));
         let along_one = norm.channel_means(|i, _| masked(i));

@@ -1,0 +1,102 @@
+//! One tape's steps on their way into a program: how long each tensor lives, and then where it lies.
+
+use super::arena::Lifetime;
+use super::order::{Footprint, predecessors};
+use super::ports::Ports;
+use super::{Place, StepInfo, Variant};
+use crate::engine::device::{Operand, Operands, Prepared, Sequence};
+use crate::engine::tape::{Step, Value};
+use crate::engine::{Device, Result, Tensor};
+
+/// Memory that is reused at once would make every step of a CUDA graph wait for the one before. So there, a tensor up
+/// to this size keeps its memory for so many more steps.
+const SMALL_BYTES: usize = 8 << 20;
+const SMALL_SLACK: usize = 24;
+/// The same for whatever a step touches whose results nothing needs for a long while, such as a filter's gradient.
+const LEISURELY_SLACK: usize = 6;
+
+/// A variant whose memory has been planned but not yet reserved.
+pub struct Planned {
+    values: Vec<Value>,
+    outputs: Vec<Tensor>,
+    steps: Vec<(Step, Prepared)>,
+    /// One for each value, and then one for each step's scratch.
+    pub lifetimes: Vec<Lifetime>,
+}
+
+impl Planned {
+    pub fn new(device: &Device, values: Vec<Value>, steps: Vec<Step>, outputs: Vec<Tensor>) -> Result<Self> {
+        let mut lifetimes = vec![Lifetime { bytes: 0, first: usize::MAX, last: 0 }; values.len()];
+        let mut touch = |id: usize, step: usize| {
+            if values[id].state().is_none() {
+                let Lifetime { first, last, .. } = lifetimes[id];
+                lifetimes[id] =
+                    Lifetime { bytes: values[id].spec.bytes(), first: first.min(step), last: last.max(step) };
+            }
+        };
+        for (index, step) in steps.iter().enumerate() {
+            step.inputs.iter().chain(&step.outputs).for_each(|tensor| touch(tensor.id, index));
+        }
+        // Inputs outlast a replay, so that it can be repeated.
+        for (id, _) in values.iter().enumerate().filter(|(_, value)| value.is_input()) {
+            touch(id, 0);
+            touch(id, steps.len());
+        }
+        outputs.iter().for_each(|output| touch(output.id, steps.len()));
+
+        let mut prepared_steps = Vec::new();
+        for (index, step) in steps.into_iter().enumerate() {
+            let prepared = Prepared::new(device, &step.kernel)?;
+            lifetimes.push(Lifetime { bytes: prepared.scratch_bytes, first: index, last: index });
+            prepared_steps.push((step, prepared));
+        }
+        let mut planned = Self { values, outputs, steps: prepared_steps, lifetimes };
+        if device.is_cuda() {
+            planned.leave_room_to_overlap();
+        }
+        Ok(planned)
+    }
+
+    fn leave_room_to_overlap(&mut self) {
+        for lifetime in self.lifetimes.iter_mut().filter(|lifetime| lifetime.bytes <= SMALL_BYTES) {
+            lifetime.last += SMALL_SLACK;
+        }
+        for (index, (step, _)) in self.steps.iter().enumerate() {
+            let mut soon = self.steps[index + 1..].iter().take(SMALL_SLACK).flat_map(|(later, _)| &later.inputs);
+            if !soon.any(|input| step.outputs.iter().any(|output| output.id == input.id)) {
+                for id in step.inputs.iter().map(|input| input.id).chain([self.values.len() + index]) {
+                    self.lifetimes[id].last = self.lifetimes[id].last.max(index + LEISURELY_SLACK);
+                }
+            }
+            // What comes from the weights alone can be made at the very start.
+            if step.inputs.iter().all(|input| self.values[input.id].state().is_some()) {
+                step.outputs.iter().for_each(|output| self.lifetimes[output.id].first = 0);
+            }
+        }
+    }
+
+    /// `places` has an entry for each lifetime.
+    pub fn bind(self, device: &Device, mut places: Vec<Place>) -> Result<Variant> {
+        for (place, value) in places.iter_mut().zip(&self.values) {
+            if let Some(state) = value.state() {
+                *place = Place::State(state.clone());
+            }
+        }
+        let (mut sequence, mut steps, mut footprints) = (Sequence::new(device), Vec::new(), Vec::new());
+        for ((step, prepared), scratch) in self.steps.into_iter().zip(&places[self.values.len()..]) {
+            let operand = |tensor: &Tensor| Operand::new(&self.values[tensor.id].spec, places[tensor.id].address());
+            let (memory, scratch) = (|tensor| operand(tensor).memory(), scratch.address());
+            let written = step.outputs.iter().chain(&step.updated).map(memory);
+            footprints.push(Footprint {
+                reads: step.inputs.iter().map(memory).collect(),
+                writes: written.chain(std::iter::once(scratch..scratch + prepared.scratch_bytes)).collect(),
+            });
+            let [inputs, outputs] = [&step.inputs, &step.outputs].map(|tensors| tensors.iter().map(operand).collect());
+            let kernels = sequence.push(prepared, &step.layer, Operands { inputs, outputs, scratch })?;
+            steps.push(StepInfo::of(&step, &self.values, kernels));
+        }
+        sequence.allow_overlap(|| predecessors(&footprints));
+        let ports = Ports::new(&self.values, &self.outputs, &places);
+        Ok(Variant { sequence, steps, ports, values: self.values, places })
+    }
+}
