@@ -11,6 +11,7 @@ struct Place {
           x(pack * V / channels % width), channel(pack * V % channels) {}
 };
 
+// `winners` may be null.
 KERNEL(256) maximum(const T* __restrict__ x, T* __restrict__ y, Taps* winners, int batch, int height, int width, int channels) {
     await_inputs();
     const int out_height = (height + 1) / 2, out_width = (width + 1) / 2;
@@ -28,7 +29,7 @@ KERNEL(256) maximum(const T* __restrict__ x, T* __restrict__ y, Taps* winners, i
             }
         }
         store(y + pack * V, best);
-        winners[pack] = taps;
+        if (winners) winners[pack] = taps;
     }
 }
 

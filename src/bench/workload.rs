@@ -70,8 +70,7 @@ impl Workload {
     /// It has run once when this returns, so its inputs are on the device.
     pub fn new(model: &Model, work: Work, precision: Precision, batch: usize) -> Result<Self> {
         let (device, classes) = (model.device().clone(), model.architecture().classes.len());
-        let dtype =
-            if work == Work::Inference { precision.for_inference(&device) } else { precision.for_training(&device) }?;
+        let dtype = if work == Work::Inference { precision.for_model(model) } else { precision.for_training(&device) }?;
         let labels: Vec<u32> = (0..batch).map(|image| (image % classes) as u32).collect();
         let options = SessionOptions { precision, max_batch: batch, ..SessionOptions::default() };
         let runner = match work {

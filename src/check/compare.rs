@@ -14,15 +14,23 @@ pub(super) fn values_of(tensor: HostTensor) -> Values {
     formula(move |index| tensor.get(index))
 }
 
-/// As a share of the expected value plus the root mean square of its tensor. TF32 would not pass for f32.
-fn tolerance(tape: &Tape, node: &Node, result: Tensor) -> f64 {
+#[derive(Clone, Copy)]
+enum Tolerance {
+    /// Of the expected value plus the root mean square of its tensor.
+    Share(f64),
+    /// Either whole number beside a near tie.
+    Rounding,
+}
+
+/// TF32 would not pass for f32.
+fn tolerance(tape: &Tape, node: &Node, result: Tensor) -> Tolerance {
     // cuDNN rounds a 16-bit convolution's filter gradient to its type.
     let rounded = if node.op_as::<ConvFilterGrad>().is_some() { node.inputs[0] } else { result };
     match tape.spec(rounded).dtype {
-        DType::F32 => 1e-4,
-        DType::Bf16 => 1.5e-2,
-        DType::F16 => 2e-3,
-        DType::U8 | DType::U32 => 0.0,
+        DType::F32 => Tolerance::Share(1e-4),
+        DType::Bf16 => Tolerance::Share(1.5e-2),
+        DType::F16 => Tolerance::Share(2e-3),
+        DType::U8 | DType::U32 => Tolerance::Rounding,
     }
 }
 
@@ -86,7 +94,7 @@ impl Case {
         &self,
         found: &HostTensor,
         expected: &Values,
-        tolerance: f64,
+        tolerance: Tolerance,
         place: &dyn Fn(usize) -> String,
         verdict: &mut Verdict,
     ) {
@@ -104,9 +112,9 @@ impl Case {
         let typical = if typical < 1e-12 { 0.1 } else { typical };
         for (&index, expected) in indices.iter().zip(expected) {
             let found = found.get(index);
-            verdict.observe(found - expected, tolerance * (expected.abs() + typical), || {
-                format!("{} is {found}, not {expected}", place(index))
-            });
+            let allowed =
+                if let Tolerance::Share(share) = tolerance { share * (expected.abs() + typical) } else { 0.501 };
+            verdict.observe(found - expected, allowed, || format!("{} is {found}, not {expected}", place(index)));
         }
         // Results start as NaN, so this finds an unwritten element that the sample missed.
         if let Some(index) = (0..length).find(|&index| !found.get(index).is_finite()) {

@@ -2,15 +2,17 @@
 //! and on a real card under `c2net-bench check`.
 
 mod compare;
+mod conv_table;
 mod differences;
 mod fusions;
 mod model_shapes;
 mod table;
 mod whole_model;
 
+pub use conv_table::convolution_case;
 pub use fusions::{Fusion, fusions};
 pub use model_shapes::model_cases;
-pub use table::{convolution_case, small_cases};
+pub use table::small_cases;
 pub use whole_model::WholeModel;
 
 use crate::engine::program::fuse;

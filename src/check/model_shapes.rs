@@ -1,24 +1,30 @@
 //! A case for each distinct op in the programs of a real model.
 
 use super::{Case, Recording};
+use crate::classifier::probe;
 use crate::engine::program::fuse;
 use crate::engine::tape::{Domain, Node};
 use crate::engine::{self, DType, Device, Spec, Tape, Tensor};
-use crate::models::{Architecture, Branch, Model, NORMALISATION};
+use crate::models::{Architecture, Branch, Model, Precision};
 use crate::train::{Settings, TrainingStep};
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-/// For inference on `batch` images and, but for f16, a training step on as many.
+/// For inference on `batch` images and, but for f16 and int8, a training step on as many.
 pub fn model_cases(architecture: &Architecture, dtype: DType, batch: usize) -> crate::Result<Vec<Case>> {
-    // The weights are never touched, so they take no memory.
-    let (model, mut inference) = (Model::blank(architecture.clone(), &Device::cpu(1)?)?, Tape::new());
+    let (cpu, mut inference) = (Device::cpu(1)?, Tape::new());
+    // A blank model's weights are never touched, so they take no memory.
+    let model = if dtype == DType::U8 {
+        probe::model(architecture.clone(), &cpu, Precision::Int8)
+    } else {
+        Model::blank(architecture.clone(), &cpu)
+    }?;
     let pixels = inference.input(Spec::new(DType::U8, &[batch, architecture.size, architecture.size, 3]));
-    let views = inference.views(pixels, None, NORMALISATION, dtype)?;
-    model.logits(&mut inference, views, Branch::Main)?;
+    model.logits(&mut inference, pixels, dtype, Branch::Main)?;
     let settings = Settings { precision: dtype.into(), ..Settings::default() };
-    let training = (dtype != DType::F16).then(|| TrainingStep::tape(&model, &settings, batch)).transpose()?;
+    let training =
+        matches!(dtype, DType::F32 | DType::Bf16).then(|| TrainingStep::tape(&model, &settings, batch)).transpose()?;
 
     let (mut cases, mut seen) = (Vec::new(), HashSet::new());
     for mut tape in [inference].into_iter().chain(training) {

@@ -1,6 +1,7 @@
 //! The small cases: odd sizes, size 1, and every branch of every kernel. A new op gets its rows here.
 
 use super::Case;
+use super::conv_table::{convolutions, cpu_convolutions};
 use crate::engine::DType::{self, Bf16, F16, F32, U8, U32};
 use crate::engine::nn::{Mode, Rule};
 use crate::engine::ops::cosine::{Goal, Pairing};
@@ -9,12 +10,12 @@ use crate::engine::ops::optimizer::Slot;
 use crate::engine::ops::{frm, strip};
 use crate::models::NORMALISATION;
 
-const EPILOGUES: [(bool, bool); 4] = [(false, false), (false, true), (true, false), (true, true)];
+pub(super) const EPILOGUES: [(bool, bool); 4] = [(false, false), (false, true), (true, false), (true, true)];
 
-/// The CPU has no f16.
-pub fn small_cases(with_f16: bool) -> Vec<Case> {
+/// The CPU has no f16, and CUDA no int8.
+pub fn small_cases(on_cuda: bool) -> Vec<Case> {
     let mut cases = Vec::new();
-    for dtype in [F32, Bf16].into_iter().chain(with_f16.then_some(F16)) {
+    for dtype in [F32, Bf16].into_iter().chain(on_cuda.then_some(F16)) {
         cases.extend(
             [
                 convolutions(dtype),
@@ -29,57 +30,8 @@ pub fn small_cases(with_f16: bool) -> Vec<Case> {
             .flatten(),
         );
     }
+    cases.extend(if on_cuda { Vec::new() } else { cpu_convolutions() });
     cases.extend([head(), losses(), optimizers()].into_iter().flatten());
-    cases
-}
-
-/// A convolution of an NHWC `input`, and both of its gradients.
-pub fn convolution_case(
-    dtype: DType,
-    input: [usize; 4],
-    filters: usize,
-    [kernel, stride, padding]: [usize; 3],
-) -> Case {
-    Case::new(format!("conv {dtype} {input:?} to {filters} k{kernel} s{stride} p{padding}"), move |r| {
-        let (x, filter) = (r.variable(dtype, &input), r.variable(F32, &[filters, kernel, kernel, input[3]]));
-        Ok(vec![r.tape.conv(x, filter, stride, padding)?])
-    })
-}
-
-fn convolutions(dtype: DType) -> Vec<Case> {
-    // Input, filters, kernel, stride, padding.
-    let shapes = [
-        ([1, 1, 1, 1], 1, 1, 1, 0),
-        ([2, 13, 11, 3], 16, 7, 2, 3),  // a stem: gathered patches
-        ([2, 5, 7, 17], 19, 3, 1, 1),   // odd channels split a bf16 word
-        ([3, 7, 5, 16], 72, 1, 1, 0),   // more than one panel
-        ([2, 7, 6, 16], 24, 1, 2, 0),   // phases that no tap reaches
-        ([7, 5, 4, 16], 16, 3, 2, 1),   // tiles across images
-        ([1, 8, 9, 16], 16, 4, 3, 2),   // an even kernel and an unusual stride
-        ([1, 2, 2, 16], 16, 1, 1, 1),   // outputs that see only padding
-        ([1, 3, 3, 112], 140, 3, 1, 1), // a filter too large for the cache
-        ([2, 27, 25, 4], 3, 1, 1, 0),   // the filter's gradient in shares
-    ];
-    let plain =
-        |(input, filters, kernel, stride, padding)| convolution_case(dtype, input, filters, [kernel, stride, padding]);
-    let mut cases: Vec<Case> = shapes.map(plain).into();
-    for ([channels, filters], (residual, relu)) in
-        [[16, 24], [3, 5]].into_iter().flat_map(|sides| EPILOGUES.map(|epilogue| (sides, epilogue)))
-    {
-        cases.push(Case::new(
-            format!("conv folded {dtype} {channels} to {filters} residual {residual} relu {relu}"),
-            move |r| {
-                let (x, filter) = (r.input(dtype, &[2, 5, 3, channels]), r.input(F32, &[filters, 3, 3, channels]));
-                let (parameters, y) = ([(); 2].map(|()| r.input(F32, &[2, filters])), r.tape.conv(x, filter, 1, 1)?);
-                let residual = residual.then(|| r.input(dtype, &[2, 5, 3, filters]));
-                Ok(vec![r.tape.batch_norm(y, parameters, residual, relu, Mode::Inference)?])
-            },
-        ));
-    }
-    cases.push(Case::new(format!("conv twice {dtype}"), move |r| {
-        let (x, filter) = (r.variable(dtype, &[2, 5, 5, 16]), r.variable(F32, &[16, 3, 3, 16]));
-        Ok(vec![r.tape.conv(x, filter, 1, 1)?, r.tape.conv(x, filter, 2, 1)?])
-    }));
     cases
 }
 
@@ -121,7 +73,9 @@ fn pools(dtype: DType) -> Vec<Case> {
     let case = |shape: [usize; 4]| {
         Case::new(format!("pool {dtype} {shape:?}"), move |r| {
             let x = r.variable(dtype, &shape);
-            Ok(vec![r.tape.max_pool(x)?, r.tape.mean_pool(x)?])
+            let frozen = r.tape.max_pool(x.detach(), Mode::Inference)?;
+            r.tape.output(frozen);
+            Ok(vec![r.tape.max_pool(x, Mode::Training)?, r.tape.mean_pool(x)?])
         })
     };
     [[1, 1, 1, 1], [2, 7, 6, 5], [2, 6, 9, 16]].map(case).into()

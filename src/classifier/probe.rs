@@ -16,9 +16,19 @@ pub fn chips(count: usize, size: usize, seed: u64) -> Vec<u8> {
     (0..3 * count * size * size).map(value).collect()
 }
 
+/// A patterned model that can run at `precision`. For int8 it is calibrated on made-up chips.
+pub fn model(architecture: Architecture, device: &Device, precision: Precision) -> Result<Model> {
+    let (size, model) = (architecture.size, Model::patterned(architecture, device, 0)?);
+    if precision != Precision::Int8 {
+        return Ok(model);
+    }
+    let steps = super::calibrate(&model, (0..4).map(|seed| Ok(chips(1, size, seed))))?;
+    model.quantized(steps)
+}
+
 /// The logits of a patterned model on made-up chips.
 pub fn logits(architecture: &Architecture, device: &Device, precision: Precision, batch: usize) -> Result<Vec<f32>> {
-    let model = Model::patterned(architecture.clone(), device, 0)?;
+    let model = model(architecture.clone(), device, precision)?;
     let mut session = Session::with_smaller_batches(
         &model,
         SessionOptions { precision, max_batch: batch, ..SessionOptions::default() },
@@ -35,6 +45,7 @@ pub fn logit_tolerance(dtype: DType) -> f64 {
     match dtype {
         DType::Bf16 => 3e-2,
         DType::F16 => 5e-3,
+        DType::U8 => 0.1,
         _ => 1e-4,
     }
 }

@@ -1,7 +1,7 @@
 use crate::data::{Prefetch, Sample, oriented, read_chips};
 use crate::engine::program::Placement;
 use crate::engine::{DType, Program, Spec, Tape, Tensor};
-use crate::models::{Branch, Model, NORMALISATION, Precision};
+use crate::models::{Branch, Model, Precision};
 use crate::progress::{Progress, Unit};
 use crate::{Error, Result};
 use rayon::prelude::*;
@@ -54,7 +54,7 @@ impl Session {
         smaller: impl IntoIterator<Item = usize>,
     ) -> Result<Self> {
         let (size, dtype, largest) =
-            (model.architecture().size, options.precision.for_inference(model.device())?, options.max_batch);
+            (model.architecture().size, options.precision.for_model(model)?, options.max_batch);
         if !(1..=1024).contains(&largest) {
             return Err(Error::Setting(format!("batch is {largest}, and must be from 1 to 1024")));
         }
@@ -62,8 +62,7 @@ impl Session {
         for batch in std::iter::once(largest).chain(smaller) {
             let mut tape = Tape::new();
             let pixels = tape.input(Spec::new(DType::U8, &[batch, size, size, 3]));
-            let views = tape.layer("input").views(pixels, None, NORMALISATION, dtype)?;
-            let logits = model.logits(&mut tape, views, options.branch)?;
+            let logits = model.logits(&mut tape, pixels, dtype, options.branch)?;
             variants.push(Variant { batch, pixels, logits: tape.output(logits) });
             tapes.push(tape);
         }

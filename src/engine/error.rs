@@ -9,6 +9,9 @@ pub enum Error {
     /// The device is missing or has failed.
     #[error("{0}")]
     Device(String),
+    /// The values of a deferred state could not be had.
+    #[error("{0}")]
+    Source(String),
 }
 
 pub type Result<T> = std::result::Result<T, Error>;

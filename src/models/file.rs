@@ -1,6 +1,6 @@
 //! Saving a model, loading one, and starting a new one from the weights of another.
 
-use super::{Architecture, BACKBONE_PREFIX, Model, TensorFile};
+use super::{ActivationSteps, Architecture, BACKBONE_PREFIX, Model, TensorFile};
 use crate::Result;
 use crate::engine::Device;
 use crate::engine::nn::Piece;
@@ -9,6 +9,15 @@ use std::path::Path;
 const KIND: &str = "classifier";
 /// Their first axis runs over the classes.
 const BY_CLASS: [&str; 4] = ["fc.weight", "fc.bias", "effect.weight", "proxies"];
+
+/// A model file's metadata.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct About {
+    #[serde(flatten)]
+    architecture: Architecture,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    activation_steps: Option<ActivationSteps>,
+}
 
 impl Architecture {
     pub fn of(file: &TensorFile) -> Result<Self> {
@@ -20,14 +29,30 @@ impl Architecture {
 
 impl Model {
     pub fn load(path: &Path, device: &Device) -> Result<Self> {
-        let file = TensorFile::open(path)?;
-        let model = Self::blank(Architecture::of(&file)?, device)?;
-        file.load_all(&model.parameters.iter().collect::<Vec<_>>())?;
+        let model = Self::open(path, device)?;
+        model.parameters.iter().try_for_each(|parameter| parameter.state.load())?;
         Ok(model)
     }
 
+    /// For inference: on the CPU the filters stay in the file until a session packs them, which is quicker and takes
+    /// less memory. So it is making the session that fails on a bad filter, or if the file has been written over.
+    pub fn open(path: &Path, device: &Device) -> Result<Self> {
+        let file = TensorFile::open(path)?;
+        let model = Self::blank(Architecture::of(&file)?, device)?;
+        file.defer_all(&model.parameters.iter().collect::<Vec<_>>())?;
+        match file.about::<About>(KIND)?.activation_steps {
+            Some(steps) => model.with_steps_of(&file, steps),
+            None => Ok(model),
+        }
+    }
+
     pub fn save(&self, path: &Path) -> Result<()> {
-        TensorFile::save(path, KIND, &self.architecture, &self.parameters.iter().collect::<Vec<_>>())
+        let activation_steps = self.int8.as_ref().map(|int8| int8.activation_steps.clone());
+        let steps = self.int8.iter().flat_map(|int8| &int8.weight_steps);
+        let steps =
+            steps.map(|(layer, steps)| Ok((format!("{layer}.weight"), steps.to_vec()?))).collect::<Result<_>>()?;
+        let about = About { architecture: self.architecture.clone(), activation_steps };
+        TensorFile::save(path, KIND, &about, &self.parameters.iter().collect::<Vec<_>>(), &steps)
     }
 
     /// Takes the backbone from a timm or torchvision file.

@@ -3,20 +3,23 @@
 mod architecture;
 mod c2net;
 mod file;
+mod int8;
 mod precision;
 pub mod pretrained;
 mod resnet;
 mod tensor_file;
+mod tensor_rows;
 
 pub use architecture::{Architecture, Backbone, HeadKind};
+pub use int8::{Activation, ActivationSteps};
 pub use precision::Precision;
-pub use tensor_file::{FORMAT, TensorFile};
+pub use tensor_file::TensorFile;
 
 use crate::Result;
 use crate::engine::nn::{Init, Linear, Mode, Parameters, Piece};
 use crate::engine::ops::input::Normalisation;
 use crate::engine::random::Stream;
-use crate::engine::{self, Device, Tape, Tensor};
+use crate::engine::{self, DType, Device, Tape, Tensor};
 use c2net::C2NetHead;
 use resnet::ResNet;
 
@@ -32,6 +35,7 @@ pub struct Model {
     parameters: Parameters,
     backbone: ResNet,
     head: Head,
+    int8: Option<int8::Int8>,
 }
 
 enum Head {
@@ -109,7 +113,7 @@ impl Model {
             HeadKind::C2net => Head::C2Net(Box::new(C2NetHead::new(&mut parameters, channels, &architecture)?)),
             HeadKind::Linear => Head::Linear(Linear::new(&mut parameters, "fc", [channels, classes], true)?),
         };
-        Ok(Self { architecture, parameters, backbone, head })
+        Ok(Self { architecture, parameters, backbone, head, int8: None })
     }
 
     pub fn architecture(&self) -> &Architecture {
@@ -124,9 +128,15 @@ impl Model {
         self.parameters.device()
     }
 
-    /// Records inference on normalised `views`, `[N, S, S, 3]`, whose type is the backbone's precision.
-    pub fn logits(&self, tape: &mut Tape, views: Tensor, branch: Branch) -> Result<Tensor> {
-        let trunk = self.backbone.apply(tape, views, Mode::Inference)?;
+    /// Records inference on letterboxed `pixels`, `u8[N, S, S, 3]`. `dtype` is from [`Precision::for_model`].
+    pub fn logits(&self, tape: &mut Tape, pixels: Tensor, dtype: DType, branch: Branch) -> Result<Tensor> {
+        let int8 = self.int8.as_ref().filter(|_| dtype == DType::U8);
+        let views =
+            tape.layer("input").views(pixels, None, NORMALISATION, if int8.is_some() { DType::F32 } else { dtype })?;
+        let trunk = match int8 {
+            Some(int8) => self.backbone.apply_int8(tape, views, int8)?,
+            None => self.backbone.apply(tape, views, Mode::Inference)?,
+        };
         Ok(match (&self.head, branch) {
             (Head::C2Net(head), Branch::Main) => head.logits(tape, trunk)?,
             (Head::C2Net(head), Branch::Attention) => head.attention_logits(tape, trunk)?,

@@ -1,3 +1,4 @@
+use super::Model;
 use crate::engine::{DType, Device};
 use crate::{Error, Result};
 
@@ -12,6 +13,8 @@ pub enum Precision {
     Bf16,
     /// For inference on CUDA
     F16,
+    /// For inference on the CPU, with a model from `c2net quantize`
+    Int8,
 }
 
 impl Precision {
@@ -22,6 +25,7 @@ impl Precision {
             Self::F32 => Some(DType::F32),
             Self::Bf16 => Some(DType::Bf16),
             Self::F16 => Some(DType::F16),
+            Self::Int8 => Some(DType::U8),
         }
     }
 
@@ -29,7 +33,18 @@ impl Precision {
         if self == Self::F16 && !device.is_cuda() {
             return Err(Error::Setting("f16 runs only on CUDA; on the CPU use bf16 or f32".into()));
         }
-        Ok(self.named().unwrap_or(device.fastest_type(false)))
+        Ok(self.named().filter(|_| self != Self::Int8 || !device.is_cuda()).unwrap_or(device.fastest_type(false)))
+    }
+
+    /// For inference, where `U8` is int8. On CUDA that gives way to 16 bits.
+    pub fn for_model(self, model: &Model) -> Result<DType> {
+        match (self, model.is_int8()) {
+            (Self::Int8, false) => {
+                Err(Error::Setting("int8 needs a model that `c2net quantize` has calibrated".into()))
+            }
+            (Self::Auto, true) => Self::Int8.for_inference(model.device()),
+            _ => self.for_inference(model.device()),
+        }
     }
 
     pub fn for_training(self, device: &Device) -> Result<DType> {
@@ -38,12 +53,26 @@ impl Precision {
                 "f16 is for inference, since its gradients would underflow; train in bf16 or f32".into(),
             ));
         }
+        if self == Self::Int8 {
+            return Err(Error::Setting(
+                "int8 is for inference; train in bf16 or f32, and then run `c2net quantize`".into(),
+            ));
+        }
         Ok(self.named().unwrap_or(device.fastest_type(true)))
     }
 }
 
 impl From<DType> for Precision {
     fn from(dtype: DType) -> Self {
-        [Self::Bf16, Self::F16].into_iter().find(|precision| precision.named() == Some(dtype)).unwrap_or(Self::F32)
+        [Self::Bf16, Self::F16, Self::Int8]
+            .into_iter()
+            .find(|precision| precision.named() == Some(dtype))
+            .unwrap_or(Self::F32)
+    }
+}
+
+impl std::fmt::Display for Precision {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
     }
 }

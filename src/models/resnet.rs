@@ -1,11 +1,14 @@
 //! ResNet (He et al. 2016) without its classifier, with torchvision's strides and tensor names.
 
+use super::int8::{Activation, Int8};
 use super::{BACKBONE_PREFIX, Backbone};
 use crate::engine::nn::{BatchNorm, Conv, Mode, Parameters};
 use crate::engine::{Result, Tape, Tensor};
 
 /// How much smaller the trunk is than the image.
 pub const STRIDE: usize = 32;
+
+pub const POOL: &str = "backbone.maxpool";
 
 pub struct ResNet {
     stem: Unit,
@@ -75,10 +78,11 @@ impl Block {
         Ok(Self { inner, last, shortcut: (stride > 1 || inputs != outputs).then(shortcut).transpose()? })
     }
 
-    fn apply(&self, tape: &mut Tape, x: Tensor, mode: Mode) -> Result<Tensor> {
-        let inner = self.inner.iter().try_fold(x, |x, unit| unit.apply(tape, x, None, true, mode))?;
-        let residual = self.shortcut.as_ref().map_or(Ok(x), |unit| unit.apply(tape, x, None, false, mode))?;
-        self.last.apply(tape, inner, Some(residual), true, mode)
+    /// `run` is given a unit, its input, its residual, and whether ReLU follows.
+    fn apply<X: Copy>(&self, x: X, run: &mut impl FnMut(&Unit, X, Option<X>, bool) -> Result<X>) -> Result<X> {
+        let inner = self.inner.iter().try_fold(x, |x, unit| run(unit, x, None, true))?;
+        let residual = self.shortcut.as_ref().map_or(Ok(x), |unit| run(unit, x, None, false))?;
+        run(&self.last, inner, Some(residual), true)
     }
 }
 
@@ -110,9 +114,45 @@ impl ResNet {
         self.channels
     }
 
-    pub fn apply(&self, tape: &mut Tape, images: Tensor, mode: Mode) -> Result<Tensor> {
+    /// All but the stem's.
+    pub fn block_convolutions(&self) -> impl Iterator<Item = &Conv> {
+        let units = self.blocks.iter().flat_map(|block| block.inner.iter().chain([&block.last]).chain(&block.shortcut));
+        units.map(|unit| &unit.0)
+    }
+
+    fn pooled_stem(&self, tape: &mut Tape, images: Tensor, mode: Mode) -> Result<Tensor> {
         let stem = self.stem.apply(tape, images, None, true, mode)?;
-        let pooled = tape.layer("backbone.maxpool").max_pool(stem)?;
-        self.blocks.iter().try_fold(pooled, |x, block| block.apply(tape, x, mode))
+        tape.layer(POOL).max_pool(stem, mode)
+    }
+
+    fn blocks<X: Copy>(&self, x: X, mut run: impl FnMut(&Unit, X, Option<X>, bool) -> Result<X>) -> Result<X> {
+        self.blocks.iter().try_fold(x, |x, block| block.apply(x, &mut run))
+    }
+
+    pub fn apply(&self, tape: &mut Tape, images: Tensor, mode: Mode) -> Result<Tensor> {
+        let pooled = self.pooled_stem(tape, images, mode)?;
+        self.blocks(pooled, |unit, x, residual, relu| unit.apply(tape, x, residual, relu, mode))
+    }
+
+    /// From f32 to f32, with bytes between.
+    pub fn apply_int8(&self, tape: &mut Tape, images: Tensor, int8: &Int8) -> Result<Tensor> {
+        let pooled = self.pooled_stem(tape, images, Mode::Inference)?;
+        let bytes = tape.quantize(pooled, int8.scale(POOL, false)?)?;
+        let trunk = self.blocks(bytes, |Unit(conv, norm), x, residual, relu| {
+            let layer = conv.quantized(tape, &int8.weight_steps[conv.name()], norm);
+            tape.quantized_conv(x, &layer, residual, int8.scale(conv.name(), !relu)?)
+        })?;
+        tape.dequantize(trunk)
+    }
+
+    pub fn activations(&self, tape: &mut Tape, images: Tensor) -> Result<Vec<Activation>> {
+        let pooled = self.pooled_stem(tape, images, Mode::Inference)?;
+        let mut all = vec![Activation { layer: POOL.into(), tensor: pooled, signed: false }];
+        self.blocks(pooled, |unit, x, residual, relu| {
+            let tensor = unit.apply(tape, x, residual, relu, Mode::Inference)?;
+            all.push(Activation { layer: unit.0.name().into(), tensor, signed: !relu });
+            Ok(tensor)
+        })?;
+        Ok(all)
     }
 }

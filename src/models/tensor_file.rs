@@ -1,25 +1,37 @@
 //! Safetensors files, with tensors in PyTorch's layouts and our description in the metadata entry `c2net`.
 
-use crate::engine::nn::{Parameter, Piece};
+use super::tensor_rows::{STEP_SUFFIX, TensorRows};
+use crate::engine::nn::Parameter;
+use crate::engine::ops::conv::quantized::level;
 use crate::error::{AtPath, Error, Result};
 use crate::files::write_atomically;
-use half::{bf16, f16};
-use safetensors::tensor::{Dtype, Metadata, SafeTensors, TensorView};
+use safetensors::tensor::{Dtype, Metadata, TensorInfo, TensorView};
 use serde::{Serialize, de::DeserializeOwned};
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::Read;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-/// The newest version of the files that this build reads, and the one that it writes.
-pub const FORMAT: u64 = 1;
+/// Format 2 adds int8. Every other file is still written as format 1, which older builds read.
+const FLOAT_FORMAT: u64 = 1;
+const NEWEST_FORMAT: u64 = 2;
 const ENTRY: &str = "c2net";
 const MAX_BYTES: u64 = 2 << 30;
+/// The safetensors format's own limit.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
 
-pub struct TensorFile {
+/// An open file, of which only the header has been read.
+#[derive(Clone)]
+pub struct TensorFile(Arc<Opened>);
+
+struct Opened {
     path: PathBuf,
-    bytes: Vec<u8>,
-    data_start: usize,
+    file: File,
+    /// As it was when opened.
+    status: std::fs::Metadata,
+    data_start: u64,
     metadata: Metadata,
 }
 
@@ -40,33 +52,49 @@ fn wrong_format(start: &[u8]) -> Option<&'static str> {
 
 impl TensorFile {
     pub fn open(path: &Path) -> Result<Self> {
-        let (mut file, mut bytes) = (File::open(path).at(path)?, Vec::new());
-        file.by_ref().take(32).read_to_end(&mut bytes).at(path)?;
-        let too_large =
-            (file.metadata().at(path)?.len() > MAX_BYTES).then_some("is over the limit of 2 GiB for weights");
-        if let Some(cause) = wrong_format(&bytes).or(too_large) {
+        let (file, mut start) = (File::open(path).at(path)?, Vec::new());
+        let status = file.metadata().at(path)?;
+        (&file).take(32).read_to_end(&mut start).at(path)?;
+        let too_large = (status.len() > MAX_BYTES).then_some("is over the limit of 2 GiB for weights");
+        let is_pipe = (!status.is_file()).then_some("is not a regular file; save the weights to one first");
+        if let Some(cause) = wrong_format(&start).or(too_large).or(is_pipe) {
             return Err(Error::file(path, cause));
         }
-        file.read_to_end(&mut bytes).at(path)?;
-        let header = SafeTensors::read_metadata(&bytes).map_err(|cause| format!("is truncated or damaged ({cause})"));
-        let (header_length, metadata) = header.at(path)?;
-        Ok(Self { path: path.to_owned(), bytes, data_start: 8 + header_length, metadata })
+        let damaged = |cause: &dyn std::fmt::Display| Error::file(path, format!("is truncated or damaged ({cause})"));
+        let header_length = start.first_chunk().map_or(0, |&bytes| u64::from_le_bytes(bytes));
+        let mut header = vec![0; header_length.min(MAX_HEADER_BYTES) as usize];
+        file.read_exact_at(&mut header, 8).map_err(|_| damaged(&"its header is cut short"))?;
+        let metadata: Metadata = serde_json::from_slice(&header).map_err(|cause| damaged(&cause))?;
+        let (data_start, length) = (8 + header_length, (8 + header_length).saturating_add(metadata.data_len() as u64));
+        if length != status.len() {
+            return Err(damaged(&format!("it has {} bytes, and its header describes {length}", status.len())));
+        }
+        Ok(Self(Arc::new(Opened { path: path.to_owned(), file, status, data_start, metadata })))
     }
 
     pub fn error(&self, cause: impl std::fmt::Display) -> Error {
-        Error::file(&self.path, cause)
+        Error::file(&self.0.path, cause)
+    }
+
+    /// Fails if the file has been written over since it was opened, or the weights would be of two models.
+    pub(super) fn read_data(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        let Opened { path, file, status, data_start, .. } = &*self.0;
+        let (read, now) = (file.read_exact_at(bytes, data_start + offset as u64), file.metadata().at(path)?);
+        if (now.len(), now.modified().ok()) != (status.len(), status.modified().ok()) {
+            return Err(self.error("changed while it was being read"));
+        }
+        read.at(path)
     }
 
     /// The description of a file that must be of this `kind`.
     pub fn about<T: DeserializeOwned>(&self, kind: &str) -> Result<T> {
-        let text = self.metadata.metadata().as_ref().and_then(|entries| entries.get(ENTRY));
+        let text = self.0.metadata.metadata().as_ref().and_then(|entries| entries.get(ENTRY));
         let text = text.ok_or_else(|| self.error(format!("is not a c2net {kind}: it has no `{ENTRY}` metadata")))?;
         let invalid = |cause| self.error(format!("has invalid `{ENTRY}` metadata: {cause}"));
         let about: serde_json::Value = serde_json::from_str(text).map_err(invalid)?;
-        if let Some(format) = about["format"].as_u64().filter(|&format| format > FORMAT) {
-            return Err(
-                self.error(format!("has format {format}, newer than this c2net reads ({FORMAT}); upgrade c2net"))
-            );
+        if let Some(format) = about["format"].as_u64().filter(|&format| format > NEWEST_FORMAT) {
+            return Err(self
+                .error(format!("has format {format}, newer than this c2net reads ({NEWEST_FORMAT}); upgrade c2net")));
         }
         match about["kind"].as_str().unwrap_or("classifier") {
             found if found == kind => serde_json::from_value(about).map_err(invalid),
@@ -74,52 +102,62 @@ impl TensorFile {
         }
     }
 
-    /// Sorted, and without PyTorch's batch counters, which nothing uses.
+    /// Sorted, and without the steps of I8 tensors, or PyTorch's batch counters, which nothing uses.
     pub fn names(&self) -> Vec<String> {
-        let mut names: Vec<String> =
-            self.metadata.tensors().into_keys().filter(|name| !name.ends_with("num_batches_tracked")).collect();
+        let is_steps = |name: &str| {
+            name.strip_suffix(STEP_SUFFIX).and_then(|name| self.info(name)).is_some_and(|info| info.dtype == Dtype::I8)
+        };
+        let mut names: Vec<String> = self.0.metadata.tensors().into_keys().collect();
+        names.retain(|name| !name.ends_with("num_batches_tracked") && !is_steps(name));
         names.sort();
         names
     }
 
+    pub(super) fn info(&self, name: &str) -> Option<&TensorInfo> {
+        self.0.metadata.info(name)
+    }
+
     pub fn shape(&self, name: &str) -> Option<&[usize]> {
-        self.metadata.info(name).map(|info| &info.shape[..])
+        self.info(name).map(|info| &info.shape[..])
     }
 
     /// A tensor that must have this shape and be finite.
     pub fn tensor(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
-        let info = self.metadata.info(name).ok_or_else(|| self.error(format!("lacks the tensor {name}")))?;
-        if info.shape != shape {
-            return Err(self.error(format!("the tensor {name} has shape {:?}, and {shape:?} is needed", info.shape)));
-        }
-        let bytes = &self.bytes[self.data_start..][info.data_offsets.0..info.data_offsets.1];
-        let values: Vec<f32> = match info.dtype {
-            Dtype::F32 => bytes.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect(),
-            Dtype::F16 => bytes.as_chunks().0.iter().map(|&bytes| f16::from_le_bytes(bytes).to_f32()).collect(),
-            Dtype::BF16 => bytes.as_chunks().0.iter().map(|&bytes| bf16::from_le_bytes(bytes).to_f32()).collect(),
-            other => return Err(self.error(format!("the tensor {name} holds {other:?}; F32, F16 and BF16 are read"))),
-        };
-        if all_finite(&values) {
-            Ok(values)
-        } else {
-            Err(self.error(format!("the tensor {name} holds a non-finite value")))
-        }
+        let (rows, mut values) = (TensorRows::new(self, name, shape)?, vec![0.0; shape.iter().product()]);
+        rows.read(0, &mut values).map(|()| values)
     }
 
     /// Fills `parameters`, and refuses a file that holds anything more.
     pub fn load_all(&self, parameters: &[&Parameter]) -> Result<()> {
-        let pieces = || parameters.iter().flat_map(|parameter| &parameter.pieces);
+        self.defer_all(parameters)?;
+        Ok(parameters.iter().try_for_each(|parameter| parameter.state.load())?)
+    }
+
+    /// The same, but filters are read when they are first needed.
+    pub(super) fn defer_all(&self, parameters: &[&Parameter]) -> Result<()> {
         for parameter in parameters {
-            parameter.state.write(&parameter.from_pieces(|piece| self.tensor(&piece.name, &piece.shape))?)?;
+            if parameter.is_filter() {
+                parameter.state.defer(TensorRows::new(self, parameter.name(), &parameter.pieces[0].shape)?)?;
+            } else {
+                parameter.state.write(&parameter.from_pieces(|piece| self.tensor(&piece.name, &piece.shape))?)?;
+            }
         }
+        let pieces = || parameters.iter().flat_map(|parameter| &parameter.pieces);
         let stray = self.names().into_iter().find(|name| pieces().all(|piece| piece.name != *name));
         stray.map_or(Ok(()), |name| {
             Err(self.error(format!("holds the tensor {name}, which its metadata has no place for")))
         })
     }
 
-    /// Refuses to write a non-finite value, so that a diverged run never replaces a good file.
-    pub fn save(path: &Path, kind: &str, about: &impl Serialize, parameters: &[&Parameter]) -> Result<()> {
+    /// Refuses to write a non-finite value, so that a diverged run never replaces a good file. The tensors named in
+    /// `steps` are written as I8.
+    pub fn save(
+        path: &Path,
+        kind: &str,
+        about: &impl Serialize,
+        parameters: &[&Parameter],
+        steps: &HashMap<String, Vec<f32>>,
+    ) -> Result<()> {
         #[derive(Serialize)]
         struct Envelope<'a, T> {
             format: u64,
@@ -127,25 +165,40 @@ impl TensorFile {
             #[serde(flatten)]
             about: T,
         }
-        let mut tensors: Vec<(&Piece, Vec<f32>)> = Vec::new();
+        let mut tensors = Vec::new();
         for parameter in parameters {
-            tensors.extend(parameter.to_pieces(&parameter.state.to_vec()?));
+            for (piece, values) in parameter.to_pieces(&parameter.state.to_vec()?) {
+                let (name, shape) = (piece.name.clone(), &piece.shape[..]);
+                if !all_finite(&values) {
+                    return Err(Error::NotFinite(format!("the tensor {name} is not finite")));
+                }
+                let Some(steps) = steps.get(&name) else {
+                    tensors.push((name, Dtype::F32, shape, bytemuck::cast_slice(&values).to_vec()));
+                    continue;
+                };
+                let rows = values.chunks_exact(values.len() / steps.len()).zip(steps);
+                let levels = rows.flat_map(|(row, &step)| row.iter().map(move |&weight| level(weight, step) as u8));
+                tensors.push((
+                    format!("{name}{STEP_SUFFIX}"),
+                    Dtype::F32,
+                    &shape[..1],
+                    bytemuck::cast_slice(steps).to_vec(),
+                ));
+                tensors.push((name, Dtype::I8, shape, levels.collect()));
+            }
         }
-        if let Some((piece, _)) = tensors.iter().find(|(_, values)| !all_finite(values)) {
-            return Err(Error::NotFinite(format!("the tensor {} is not finite", piece.name)));
-        }
-        let views = tensors.iter().map(|(piece, values)| {
-            TensorView::new(Dtype::F32, piece.shape.clone(), bytemuck::cast_slice(values))
-                .map(|view| (&piece.name, view))
-        });
+        let views = tensors
+            .iter()
+            .map(|(name, dtype, shape, bytes)| TensorView::new(*dtype, shape.to_vec(), bytes).map(|view| (name, view)));
         let views: Vec<_> = views.collect::<std::result::Result<_, _>>().at(path)?;
-        let about = serde_json::to_string(&Envelope { format: FORMAT, kind, about }).at(path)?;
+        let format = if steps.is_empty() { FLOAT_FORMAT } else { NEWEST_FORMAT };
+        let about = serde_json::to_string(&Envelope { format, kind, about }).at(path)?;
         let bytes = safetensors::serialize(views, Some(HashMap::from([(ENTRY.to_owned(), about)]))).at(path)?;
         write_atomically(path, |file| file.write_all(&bytes))
     }
 }
 
 /// Without an early exit, so that it vectorises.
-fn all_finite(values: &[f32]) -> bool {
+pub(super) fn all_finite(values: &[f32]) -> bool {
     values.iter().fold(true, |finite, value| finite & value.is_finite())
 }

@@ -227,6 +227,6 @@ impl Recipe for ClassifierRecipe {
     fn save_checkpoint(&self, path: &Path, position: &Position) -> Result<()> {
         let (model, settings) = (self.model.architecture().clone(), self.settings.clone());
         let about = About { model, settings, data: self.fingerprint.clone(), position: position.clone() };
-        TensorFile::save(path, CHECKPOINT_KIND, &about, &self.tensors().iter().collect::<Vec<_>>())
+        TensorFile::save(path, CHECKPOINT_KIND, &about, &self.tensors().iter().collect::<Vec<_>>(), &Default::default())
     }
 }

@@ -23,8 +23,8 @@ fn model_tapes() -> Vec<Tape> {
             tapes.extend(TrainingStep::tape(&model, &Settings { precision: dtype.into(), ..Settings::default() }, 16));
             for batch in [1, 16, 256] {
                 let mut tape = Tape::new();
-                let views = tape.input(Spec::new(dtype, &[batch, size, size, 3]));
-                let logits = model.logits(&mut tape, views, Branch::Main).unwrap();
+                let views = tape.input(Spec::new(DType::U8, &[batch, size, size, 3]));
+                let logits = model.logits(&mut tape, views, dtype, Branch::Main).unwrap();
                 tape.output(logits);
                 tapes.push(tape);
             }

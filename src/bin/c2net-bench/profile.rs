@@ -56,7 +56,7 @@ pub fn run(args: &Args, common: &Common) -> Result<ExitCode> {
         return Err(usage("a profile is of one backbone, size and batch"));
     };
     let device = common.open(args.work.cuda_options(common)?)?;
-    let model = args.work.model(form, &device)?;
+    let model = args.work.model(form, &device, common.device.precision()?)?;
     let mut workload = Workload::new(&model, args.work.work(), precision, batch.into())?;
     let (subject, machine) = (args.work.subject(&model, workload.dtype, batch.into()), Machine::of(&device));
     let (ceilings, ceilings_line) = args.ceilings.get(&device, workload.dtype)?;

@@ -4,9 +4,10 @@ use crate::Common;
 use crate::output::Format;
 use anyhow::Result;
 use c2net::bench::{Ceilings, Work};
+use c2net::classifier::probe;
 use c2net::engine::device::cuda::CudaOptions;
 use c2net::engine::{DType, Device};
-use c2net::models::{Architecture, Backbone, Model};
+use c2net::models::{Architecture, Backbone, Model, Precision};
 use serde::Serialize;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -88,11 +89,17 @@ impl WorkArgs {
         self.backbone.iter().flat_map(|&backbone| self.size.iter().map(move |&size| (backbone, size))).collect()
     }
 
-    pub fn model(&self, (backbone, size): (Backbone, u16), device: &Device) -> c2net::Result<Model> {
-        match &self.model {
-            Some(path) => Model::load(path, device),
-            None => Model::patterned(Architecture::numbered(23, backbone, size.into()), device, 0),
-        }
+    pub fn model(
+        &self,
+        (backbone, size): (Backbone, u16),
+        device: &Device,
+        precision: Precision,
+    ) -> c2net::Result<Model> {
+        let model = match &self.model {
+            Some(path) => Model::open(path, device),
+            None => probe::model(Architecture::numbered(23, backbone, size.into()), device, precision),
+        }?;
+        crate::shared::settled_precision(precision, &model).map(|_| model)
     }
 
     pub fn subject(&self, model: &Model, dtype: DType, batch: usize) -> Subject {
@@ -104,7 +111,7 @@ impl WorkArgs {
             backbone,
             head,
             size,
-            precision: dtype.to_string(),
+            precision: Precision::from(dtype).to_string(),
             batch,
             graph,
         }
@@ -155,9 +162,10 @@ impl CeilingArgs {
     pub fn get(&self, device: &Device, dtype: DType) -> Result<(Ceilings, String)> {
         let ceilings = self.ceilings.map_or_else(|| Ceilings::measure(device, dtype), Ok)?;
         let Ceilings { f32_gflops, convolution_gflops, gigabytes_per_second } = ceilings;
+        let precision = Precision::from(dtype);
         let how = if self.ceilings.is_some() { "Given" } else { "Measured" };
         let line = format!(
-            "{how} ceilings: {f32_gflops:.0} GFLOP/s in f32, {convolution_gflops:.0} in {dtype} convolutions, {gigabytes_per_second:.1} GB/s"
+            "{how} ceilings: {f32_gflops:.0} GFLOP/s in f32, {convolution_gflops:.0} in {precision} convolutions, {gigabytes_per_second:.1} GB/s"
         );
         Ok((ceilings, line))
     }

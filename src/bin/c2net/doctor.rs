@@ -77,7 +77,10 @@ pub fn run(args: &DeviceArgs) -> Result<ExitCode> {
     };
     let precision = args.precision()?;
     let chosen = chosen.ok_or_else(|| "nothing: see above".to_owned()).and_then(|device| {
-        precision.for_inference(&device).map(|dtype| format!("{device} in {dtype}")).map_err(|cause| cause.to_string())
+        precision
+            .for_inference(&device)
+            .map(|dtype| format!("{device} in {}", c2net::models::Precision::from(dtype)))
+            .map_err(|cause| cause.to_string())
     });
     row("will use", chosen.clone());
     std::io::stdout().write_all(table(&rows, 2).as_bytes())?;

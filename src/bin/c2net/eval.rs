@@ -1,5 +1,5 @@
 use crate::bars::Bars;
-use crate::shared::{DeviceArgs, say, table, tuned};
+use crate::shared::{DeviceArgs, say, settled_precision, table, tuned};
 use anyhow::Result;
 use c2net::classifier::{Session, SessionOptions};
 use c2net::data::DataSet;
@@ -38,7 +38,7 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
     let split = data.test.or(data.validation).or(data.train.filter(|_| !data.is_split));
     let split =
         split.ok_or_else(|| c2net::Error::file(&args.data, "has no test or val folder; name the folder to score"))?;
-    let model = Model::load(&args.model, &device_args.open(tuned())?)?;
+    let model = Model::open(&args.model, &device_args.open(tuned())?)?;
     let samples = split.samples(&model.architecture().classes, "the model")?;
     let options = SessionOptions {
         precision: device_args.precision()?,
@@ -46,7 +46,7 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
         branch: args.branch,
         ..SessionOptions::default()
     };
-    say(&format!("scoring {} in {}", split.folder.display(), options.precision.for_inference(model.device())?));
+    say(&format!("scoring {} in {}", split.folder.display(), settled_precision(options.precision, &model)?));
     let predictions = Session::new(&model, options)?.predict(&samples, "scoring", &Bars::default())?;
     let scores = Scores::new(model.architecture(), &samples, &predictions);
 

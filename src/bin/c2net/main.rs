@@ -4,6 +4,7 @@ mod bars;
 mod doctor;
 mod eval;
 mod predict;
+mod quantize;
 #[path = "../shared/mod.rs"]
 mod shared;
 mod train;
@@ -29,6 +30,8 @@ enum Command {
     Eval(eval::Args),
     /// Classify images
     Predict(predict::Args),
+    /// Make an int8 model, for faster inference on the CPU
+    Quantize(quantize::Args),
     /// Show what this machine offers, and test it
     Doctor,
 }
@@ -39,6 +42,7 @@ fn main() -> ExitCode {
         Command::Train(args) => train::run(&args, &device),
         Command::Eval(args) => eval::run(&args, &device),
         Command::Predict(args) => predict::run(&args, &device),
+        Command::Quantize(args) => quantize::run(&args, &device),
         Command::Doctor => doctor::run(&device),
     })
 }

@@ -5,7 +5,7 @@ use c2net::classifier::{Chosen, DeviceChoice, PlanFile};
 use c2net::engine::Device;
 use c2net::engine::device::cpu::Isa;
 use c2net::engine::device::cuda::CudaOptions;
-use c2net::models::Precision;
+use c2net::models::{Model, Precision};
 use std::io::Write;
 use std::process::ExitCode;
 
@@ -21,7 +21,7 @@ pub struct DeviceArgs {
     /// CPU threads [default: all cores]
     #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
-    /// Force the CPU's micro-kernels: avx512-bf16, avx512, avx2 or portable [default: the best]
+    /// Force the CPU's micro-kernels: avx512-bf16, avx512-vnni, avx512, avx2-vnni, avx2 or portable [default: the best]
     #[arg(long, global = true, env = "C2NET_ISA")]
     pub isa: Option<Isa>,
     /// Never use the network
@@ -57,6 +57,15 @@ impl DeviceArgs {
         }
         Ok(device)
     }
+}
+
+/// What `asked` comes to for `model`. It says so if an int8 model cannot run as one.
+pub fn settled_precision(asked: Precision, model: &Model) -> c2net::Result<Precision> {
+    let settled = asked.for_model(model)?.into();
+    if model.is_int8() && model.device().is_cuda() {
+        say(&format!("int8 runs only on the CPU, so on CUDA this model's weights run in {settled}"));
+    }
+    Ok(settled)
 }
 
 /// cuDNN's engines are timed, and the winners cached.

@@ -1,7 +1,8 @@
 use super::cpu::Pages;
 use super::cuda::DeviceMemory;
-use super::{Backend, Device};
-use crate::engine::Result;
+use super::{Backend, Deferred, Device};
+use crate::engine::{Result, Spec};
+use std::sync::OnceLock;
 
 /// Bytes on a device, at an address that is a multiple of 256.
 pub(crate) struct Buffer {
@@ -50,6 +51,28 @@ impl Buffer {
             Backend::Cuda(cuda) => cuda.upload(target, bytes)?,
         }
         Ok(())
+    }
+
+    /// Writes an f32 tensor at its start. On the CPU every thread fetches a part.
+    pub fn fill(&self, spec: &Spec, source: &dyn Deferred) -> Result<()> {
+        assert!(4 * spec.elements() <= self.bytes);
+        let Backend::Cpu(cpu) = self.device.backend() else {
+            let mut values = vec![0.0; spec.elements()];
+            source.fill(0, &mut values)?;
+            return self.write(0, bytemuck::cast_slice(&values));
+        };
+        let (row_length, start) = (spec.elements() / spec.shape[0], self.address());
+        let (rows, failure, _turn) = ((1_usize << 15).div_ceil(row_length), OnceLock::new(), self.device.take_turn());
+        // SAFETY: the parts are disjoint and inside the buffer, and nothing else runs on the device during our turn.
+        unsafe {
+            cpu.pool.run(spec.shape[0].div_ceil(rows), &|task, _| {
+                let (first, count) = (task * rows, rows.min(spec.shape[0] - task * rows));
+                let part =
+                    std::slice::from_raw_parts_mut((start as *mut f32).add(first * row_length), count * row_length);
+                source.fill(first, part).unwrap_or_else(|cause| drop(failure.set(cause)));
+            });
+        }
+        failure.into_inner().map_or(Ok(()), Err)
     }
 
     pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {

@@ -1,6 +1,6 @@
 //! What a device can do at best, measured without any op in the way.
 
-use super::cpu::tile::{self, ROWS, Segment, Tile};
+use super::cpu::tile::{self, Finish, ROWS, Segment, Tile};
 use super::{Backend, Buffer, Device};
 use crate::engine::{DType, Result};
 use std::time::Instant;
@@ -41,28 +41,24 @@ impl Device {
     /// `None` on a card.
     pub fn micro_kernel_rate(&self, dtype: DType) -> Result<Option<f64>> {
         const DEPTH: usize = 64;
-        const SEGMENTS: usize = 64;
-        const CALLS: usize = 100;
+        const SEGMENTS: usize = 32;
+        const CALLS: usize = 200;
         let Backend::Cpu(cpu) = self.backend() else { return Ok(None) };
         let (multiply, columns, tasks) =
-            (tile::kernel::<1>(cpu.isa(), dtype), tile::columns(cpu.isa()), 16 * cpu.threads());
+            (tile::kernel::<ROWS, 1>(cpu.isa(), dtype), tile::columns(cpu.isa()), 16 * cpu.threads());
         let work = |_task, _thread| {
             // Each half of these words is an ordinary bf16 too. They also cover what the micro-kernel prefetches.
             let (mut words, mut sums) =
-                (vec![f32::from_bits(0x3c23_3d47); 4 * DEPTH * SEGMENTS + 16], vec![0.0; ROWS * columns]);
+                (vec![f32::from_bits(0x3c23_3d47); 8 * DEPTH * SEGMENTS + 16], vec![0.0; ROWS * columns]);
             let aligned = words.as_mut_ptr().wrapping_add(words.as_ptr().align_offset(64)).cast_const();
-            let segments =
-                &[Segment { rows: std::array::from_fn(|row| aligned.wrapping_add(row * DEPTH)), panel_depth: 0 };
-                    SEGMENTS];
-            let tile = Tile {
-                segments,
+            let segments = &[Segment {
+                rows: std::array::from_fn(|row| aligned.wrapping_add(row * DEPTH)),
+                panel_depth: 0,
                 depth: DEPTH,
-                panel: aligned,
-                sums: sums.as_mut_ptr(),
-                sums_stride: columns,
-                accumulate: false,
-                upcoming: aligned,
-            };
+            }; SEGMENTS];
+            let finish = Finish { bias: aligned, scale: aligned, ..Finish::sums(sums.as_mut_ptr(), false) };
+            let offsets = &std::array::from_fn(|row| 4 * row * columns);
+            let tile = Tile { segments, panel: aligned, offsets, finish, upcoming: [aligned; 2] };
             // SAFETY: the words cover the panel and the rows, and the device checked its instruction set.
             (0..CALLS).for_each(|_| unsafe { multiply(&tile) });
         };

@@ -10,7 +10,7 @@ mod state;
 pub(crate) use buffer::Buffer;
 pub use sequence::{Cost, Kernel, KernelInfo};
 pub(crate) use sequence::{Operand, Operands, Prepared, Sequence};
-pub use state::State;
+pub use state::{Deferred, State};
 
 use super::{DType, Result};
 use cpu::{Cpu, Isa};

@@ -1,4 +1,5 @@
 use super::{Init, Mode, Parameters, Piece};
+use crate::engine::ops::conv::quantized::QuantizedLayer;
 use crate::engine::{Result, State, Tape, Tensor};
 
 /// A convolution without bias, padded so that stride 1 keeps the size.
@@ -40,6 +41,21 @@ impl Conv {
     pub fn apply(&self, tape: &mut Tape, x: Tensor) -> Result<Tensor> {
         let filter = tape.state(&self.filter);
         tape.layer(&self.name).conv(x, filter, self.stride, self.padding)
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn filter(&self) -> &State {
+        &self.filter
+    }
+
+    /// Names the layer on the tape, and gives what [`Tape::quantized_conv`] needs to run it with the `norm` that follows.
+    pub fn quantized(&self, tape: &mut Tape, steps: &State, norm: &BatchNorm) -> QuantizedLayer {
+        let [filter, steps, affine, running] =
+            [&self.filter, steps, &norm.affine, &norm.running].map(|state| tape.layer(&self.name).state(state));
+        QuantizedLayer { filter, steps, norm: [affine, running], stride: self.stride, padding: self.padding }
     }
 }
 

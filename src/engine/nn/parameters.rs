@@ -72,6 +72,11 @@ impl Parameter {
         &self.pieces[0].name
     }
 
+    /// Whether it is one convolution's filter, KCRS in files and KRSC on the device.
+    pub fn is_filter(&self) -> bool {
+        matches!(&self.pieces[..], [piece] if piece.order == [0, 2, 3, 1])
+    }
+
     /// Cuts values in the device's layout, such as the parameter's own or its gradient, into the tensors of a file.
     pub fn to_pieces(&self, values: &[f32]) -> Vec<(&Piece, Vec<f32>)> {
         let mut values = values.iter().copied();

@@ -1,13 +1,14 @@
 //! From tapes to a program: fuse, drop dead ops, lower, set derived weights aside, place tensors, bind kernels.
 
+use super::derived::Derived;
 use super::plan::Planned;
 use super::ports::Ports;
 use super::{Place, Placement, Program, Variant, arena, fuse};
-use crate::engine::device::{Buffer, Operand, Operands, Prepared, Sequence};
+use crate::engine::device::Buffer;
 use crate::engine::error::{Result, require};
-use crate::engine::tape::{Lowering, Source, Step, Target, Value};
-use crate::engine::{DType, Device, Spec, State, Tape};
-use std::collections::{HashMap, HashSet};
+use crate::engine::tape::{Lowering, Target, Value};
+use crate::engine::{DType, Device, State, Tape};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 /// The kernels that compute a tape's outputs and state updates on `target`.
@@ -33,41 +34,6 @@ fn drop_dead_ops(tape: &mut Tape) {
         live
     });
     tape.nodes.reverse();
-}
-
-/// Kernels that read only states which the program never writes: packed filters, folded norms, constants.
-struct Derived {
-    sequence: Sequence,
-    sources: Vec<State>,
-    /// By kernel and inputs, so that variants share their weights.
-    results: HashMap<(String, Vec<usize>), Vec<State>>,
-    scratch: Vec<Arc<Buffer>>,
-}
-
-impl Derived {
-    /// Takes over `step` if it can, and turns its outputs into states.
-    fn adopt(&mut self, device: &Device, step: &Step, values: &mut [Value], written: &[State]) -> Result<bool> {
-        let constant = |state: &&State| written.iter().all(|other| other.id() != state.id());
-        let inputs = step.inputs.iter().map(|input| values[input.id].state().filter(constant).cloned());
-        let Some(inputs) = inputs.collect::<Option<Vec<State>>>() else { return Ok(false) };
-        let specs: Vec<Spec> = step.outputs.iter().map(|output| values[output.id].spec.clone()).collect();
-        let key = (format!("{:?} {specs:?}", step.kernel), inputs.iter().map(State::id).collect());
-        if !self.results.contains_key(&key) {
-            let outputs = specs.into_iter().map(|spec| State::zeros(device, spec)).collect::<Result<Vec<_>>>()?;
-            let prepared = Prepared::new(device, &step.kernel)?;
-            let scratch = Arc::new(Buffer::zeros(device, prepared.scratch_bytes)?);
-            let bind = |states: &[State]| states.iter().map(|s| Operand::new(s.spec(), s.buffer().address())).collect();
-            let operands = Operands { inputs: bind(&inputs), outputs: bind(&outputs), scratch: scratch.address() };
-            self.sequence.push(prepared, &step.layer, operands)?;
-            self.scratch.push(scratch);
-            self.sources.extend(inputs);
-            self.results.insert(key.clone(), outputs);
-        }
-        for (output, state) in step.outputs.iter().zip(&self.results[&key]) {
-            values[output.id].source = Source::State(state.clone());
-        }
-        Ok(true)
-    }
 }
 
 /// A buffer of its own, filled with NaN.
@@ -99,25 +65,25 @@ pub(super) fn compile(device: &Device, tapes: Vec<Tape>, placement: Placement) -
         lowered.push((values, steps, outputs));
     }
 
-    let mut derived =
-        Derived { sequence: Sequence::new(device), sources: Vec::new(), results: HashMap::new(), scratch: Vec::new() };
+    let mut derived = Derived::new(device);
     let mut planned = Vec::new();
     for (mut values, steps, outputs) in lowered {
         let mut replayed = Vec::new();
         for step in steps {
-            if !derived.adopt(device, &step, &mut values, &written)? {
+            if !derived.adopt(&step, &mut values, &written)? {
                 replayed.push(step);
             }
         }
+        let used = replayed.iter().flat_map(|step| &step.inputs).chain(&outputs);
+        used.filter_map(|tensor| values[tensor.id].state()).try_for_each(State::load)?;
         planned.push(Planned::new(device, values, replayed, outputs)?);
     }
 
-    let mut buffers = derived.scratch;
+    derived.refresh()?;
     let places: Vec<Vec<Place>> = match placement {
         Placement::Arena => {
             let layouts: Vec<_> = planned.iter().map(|variant| arena::place(&variant.lifetimes)).collect();
             let arena = Arc::new(Buffer::zeros(device, layouts.iter().map(|layout| layout.1).max().unwrap_or(0))?);
-            buffers.push(arena.clone());
             let in_arena = |offset| Place::Buffer(arena.clone(), offset);
             layouts.into_iter().map(|(offsets, _)| offsets.into_iter().map(in_arena).collect()).collect()
         }
@@ -133,14 +99,5 @@ pub(super) fn compile(device: &Device, tapes: Vec<Tape>, placement: Placement) -
         Placement::Arena => Ports::staging(device, variants.iter().map(|variant| &variant.ports))?,
         Placement::Isolated => None,
     };
-    Ok(Program {
-        staging,
-        variants,
-        selected: 0,
-        derive: derived.sequence,
-        derived_from: derived.sources,
-        derived_version: None,
-        written,
-        buffers,
-    })
+    Ok(Program { staging, variants, selected: 0, derived, written })
 }

@@ -2,6 +2,7 @@
 
 mod arena;
 mod compile;
+mod derived;
 mod describe;
 mod fuse;
 mod order;
@@ -18,6 +19,7 @@ use super::error::{Result, require};
 use super::tape::Value;
 use super::tensor::Element;
 use super::{Device, Error, HostTensor, Spec, State, Tape, Tensor};
+use derived::Derived;
 use ports::Ports;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -62,12 +64,8 @@ pub struct Program {
     staging: Option<Staging>,
     variants: Vec<Variant>,
     selected: usize,
-    /// Recomputes the derived weights.
-    derive: Sequence,
-    derived_from: Vec<State>,
-    derived_version: Option<u64>,
+    derived: Derived,
     written: Vec<State>,
-    buffers: Vec<Arc<Buffer>>,
 }
 
 impl Program {
@@ -113,11 +111,7 @@ impl Program {
     }
 
     fn replay<T>(&mut self, run: impl FnOnce(&mut Sequence) -> Result<T>) -> Result<T> {
-        let version = Some(self.derived_from.iter().map(State::version).sum());
-        if version != self.derived_version {
-            self.derive.run()?;
-            self.derived_version = version;
-        }
+        self.derived.refresh()?;
         self.staging.as_mut().map_or(Ok(()), Staging::hand_over)?;
         let result = run(&mut self.variants[self.selected].sequence)?;
         self.written.iter().for_each(State::mark_written);
@@ -148,8 +142,10 @@ impl Program {
 
     /// The device memory that a replay uses: the arena, the states and the derived weights.
     pub fn memory_bytes(&self) -> usize {
-        let places = self.variants.iter().flat_map(|variant| &variant.places).map(|place| place.locate().0);
-        let buffers = places.chain(self.buffers.iter().map(|buffer| &**buffer));
+        let places = self.variants.iter().flat_map(|variant| &variant.places);
+        let buffers = places
+            .filter(|place| !matches!(place, Place::State(state) if state.is_deferred()))
+            .map(|place| place.locate().0);
         let landing =
             self.variants.iter().map(|variant| variant.ports.input_bytes()).max().filter(|_| self.staging.is_some());
         buffers.map(|buffer| (buffer.address(), buffer.bytes())).collect::<HashMap<_, _>>().values().sum::<usize>()

@@ -4,7 +4,7 @@ use anyhow::Result;
 use c2net::check::{Case, Verdict, WholeModel, model_cases, small_cases};
 use c2net::engine::{DType, Device};
 use c2net::models::Backbone::{Resnet18, Resnet50};
-use c2net::models::Precision::{Bf16, F16, F32};
+use c2net::models::Precision::{Bf16, F16, F32, Int8};
 use c2net::models::{Architecture, HeadKind};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -41,7 +41,7 @@ impl Item {
 }
 
 fn whole(architecture: &Architecture, batch: usize, steps: u64, on_cuda: bool) -> Vec<Item> {
-    let precisions = [F32, Bf16].into_iter().chain((on_cuda && steps == 0).then_some(F16));
+    let precisions = [F32, Bf16].into_iter().chain((steps == 0).then_some(if on_cuda { F16 } else { Int8 }));
     precisions
         .map(|precision| Item::Whole(WholeModel { architecture: architecture.clone(), precision, batch, steps }))
         .collect()
@@ -65,7 +65,7 @@ impl Group {
             }
             Self::Shapes => {
                 let sets = [(&full, DType::Bf16, 16), (&full, DType::F32, 1), (&small, DType::Bf16, 3)];
-                let sets = sets.into_iter().chain(on_cuda.then_some((&full, DType::F16, 1)));
+                let sets = sets.into_iter().chain([(&full, if on_cuda { DType::F16 } else { DType::U8 }, 1)]);
                 let cases = sets
                     .map(|(model, dtype, batch)| model_cases(model, dtype, batch))
                     .collect::<c2net::Result<Vec<_>>>()?;

@@ -87,10 +87,11 @@ fn sweep(args: &Args, common: &Common, feed: &Feed) -> Result<Vec<Row>> {
             (_, Some(cuda)) => Ok(Device::cuda(cuda.card.ordinal, options.clone())?),
             (_, None) => common.device.cpu((common.device.threads() / usize::from(sessions)).max(1)),
         };
-        let models = (0..sessions).map(|_| Ok(args.work.model(form, &device()?)?)).collect::<Result<Vec<_>>>()?;
         for (&precision, &batch) in
             precisions.iter().flat_map(|precision| args.work.batch.iter().map(move |batch| (precision, batch)))
         {
+            let models =
+                (0..sessions).map(|_| Ok(args.work.model(form, &device()?, precision)?)).collect::<Result<Vec<_>>>()?;
             let workload = |model| Workload::new(model, args.work.work(), precision, batch.into());
             let mut workloads = models.iter().map(workload).collect::<c2net::Result<Vec<_>>>()?;
             let subject = args.work.subject(&models[0], workloads[0].dtype, batch.into());

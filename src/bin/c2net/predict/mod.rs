@@ -1,6 +1,6 @@
 mod output;
 
-use crate::shared::{DeviceArgs, say, tuned};
+use crate::shared::{DeviceArgs, say, settled_precision, tuned};
 use anyhow::Result;
 use c2net::Error;
 use c2net::classifier::{Session, SessionOptions};
@@ -58,7 +58,7 @@ fn images_on_standard_input() -> Paths {
 }
 
 pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
-    let model = Model::load(&args.model, &device_args.open(tuned())?)?;
+    let model = Model::open(&args.model, &device_args.open(tuned())?)?;
     let (size, classes) = (model.architecture().size, model.architecture().classes.len());
     let mut options =
         SessionOptions { precision: device_args.precision()?, tta: args.tta, ..SessionOptions::default() };
@@ -66,8 +66,9 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
         // Larger batches would never run, and would only delay the first answer.
         options.max_batch = options.max_batch.min(args.input.len());
     }
+    let settled = settled_precision(options.precision, &model)?;
     if options.precision == Precision::Auto {
-        say(&format!("precision: {}", options.precision.for_inference(model.device())?));
+        say(&format!("precision: {settled}"));
     }
     let mut session = Session::new(&model, options)?;
 

@@ -211,12 +211,19 @@ pub(crate) struct Shared<'a, T> {
     borrow: PhantomData<&'a mut [T]>,
 }
 
-// SAFETY: the only access is `slice`, whose callers keep to disjoint ranges.
+// SAFETY: its callers keep to disjoint ranges.
 unsafe impl<T: Send> Sync for Shared<'_, T> {}
 
 impl<'a, T> Shared<'a, T> {
     pub fn new(whole: &'a mut [T]) -> Self {
         Self { start: whole.as_mut_ptr(), length: whole.len(), borrow: PhantomData }
+    }
+
+    /// For writes that keep to the rule of [`Shared::slice`].
+    #[inline(always)]
+    pub fn pointer(&self, index: usize) -> *mut T {
+        assert!(index < self.length);
+        self.start.wrapping_add(index)
     }
 
     /// # Safety

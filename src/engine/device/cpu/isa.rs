@@ -6,8 +6,11 @@ pub enum Isa {
     /// Plain Rust, which the compiler vectorises for the target's baseline.
     Portable,
     Avx2,
+    /// AVX2 with the `vpdpbusd` dot product of bytes.
+    Avx2Vnni,
     Avx512,
-    /// AVX-512 with the `vdpbf16ps` dot product.
+    Avx512Vnni,
+    /// AVX-512 with that and the `vdpbf16ps` dot product.
     Avx512Bf16,
     /// The tiles and packing of [`Isa::Avx512Bf16`] on plain arrays: slow, but it runs on any processor.
     Avx512Emulated,
@@ -15,7 +18,15 @@ pub enum Isa {
 
 impl Isa {
     /// Best first.
-    pub const ALL: [Self; 5] = [Self::Avx512Bf16, Self::Avx512, Self::Avx2, Self::Portable, Self::Avx512Emulated];
+    pub const ALL: [Self; 7] = [
+        Self::Avx512Bf16,
+        Self::Avx512Vnni,
+        Self::Avx512,
+        Self::Avx2Vnni,
+        Self::Avx2,
+        Self::Portable,
+        Self::Avx512Emulated,
+    ];
 
     pub fn best() -> Self {
         Self::ALL.into_iter().find(|isa| isa.is_available()).unwrap_or(Self::Portable)
@@ -27,19 +38,31 @@ impl Isa {
             #[cfg(target_arch = "x86_64")]
             Self::Avx2 => is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma"),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512 => Self::Avx2.is_available() && is_x86_feature_detected!("avx512f"),
+            Self::Avx2Vnni => Self::Avx2.is_available() && is_x86_feature_detected!("avxvnni"),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512Bf16 => Self::Avx512.is_available() && is_x86_feature_detected!("avx512bf16"),
+            Self::Avx512 => {
+                Self::Avx2.is_available() && is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bw")
+            }
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512Vnni => Self::Avx512.is_available() && is_x86_feature_detected!("avx512vnni"),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512Bf16 => Self::Avx512Vnni.is_available() && is_x86_feature_detected!("avx512bf16"),
             #[cfg(not(target_arch = "x86_64"))]
             _ => false,
         }
+    }
+
+    pub fn multiplies_bf16(self) -> bool {
+        matches!(self, Self::Avx512Bf16 | Self::Avx512Emulated)
     }
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Portable => "portable",
             Self::Avx2 => "avx2",
+            Self::Avx2Vnni => "avx2-vnni",
             Self::Avx512 => "avx512",
+            Self::Avx512Vnni => "avx512-vnni",
             Self::Avx512Bf16 => "avx512-bf16",
             Self::Avx512Emulated => "avx512-emulated",
         }
@@ -53,7 +76,7 @@ impl Isa {
     #[inline(always)]
     pub(super) unsafe fn vectorised(self, work: impl FnOnce()) {
         #[cfg(target_arch = "x86_64")]
-        if matches!(self, Self::Avx2 | Self::Avx512 | Self::Avx512Bf16) {
+        if !matches!(self, Self::Portable | Self::Avx512Emulated) {
             #[target_feature(enable = "avx2,fma")]
             fn with_avx2(work: impl FnOnce()) {
                 work();

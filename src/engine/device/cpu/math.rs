@@ -36,6 +36,12 @@ pub fn relu(value: f32) -> f32 {
     if value < 0.0 { 0.0 } else { value }
 }
 
+/// The nearest of 0 to 255, ties to even. The sum leaves it in the low bits, which vectorises.
+#[inline(always)]
+pub fn to_byte(value: f32) -> u8 {
+    (value.clamp(0.0, 255.0) + 8_388_608.0).to_bits() as u8
+}
+
 #[inline(always)]
 pub fn sigmoid(value: f32) -> f32 {
     1.0 / (1.0 + (-value).exp())

@@ -1,10 +1,11 @@
+use super::quantized::{Dequantize, PackQuantized, PackedQuantizedConv, Quantize};
 use super::{ConvFilterGrad, Geometry, PackFilter, PackedConv, PackedInputGrad};
 use crate::engine::device::cuda::Arg::{self, Float, Input, Int, Null, Output};
 use crate::engine::device::cuda::cudnn::{Convolution, Pass};
 use crate::engine::device::cuda::{Grid, OnCuda, Recipe, Variant};
 use crate::engine::ops::elementwise::Convert;
 use crate::engine::ops::norm::EPSILON;
-use crate::engine::{DType, Result, Spec};
+use crate::engine::{DType, Error, Result, Spec};
 
 impl Geometry {
     fn for_cudnn(&self, pass: Pass) -> Convolution {
@@ -68,3 +69,15 @@ impl OnCuda for PackFilter {
         Ok(())
     }
 }
+
+macro_rules! only_on_the_cpu {
+    ($($kernel:ty),*) => {$(
+        impl OnCuda for $kernel {
+            fn launches(&self, _recipe: &mut Recipe<'_>) -> Result<()> {
+                Err(Error::Device("int8 runs only on the CPU".into()))
+            }
+        }
+    )*};
+}
+
+only_on_the_cpu!(Quantize, Dequantize, PackQuantized, PackedQuantizedConv);

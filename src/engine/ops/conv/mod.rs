@@ -5,6 +5,7 @@
 mod cost;
 mod cpu;
 mod cuda;
+pub mod quantized;
 mod reference;
 
 use super::norm::Epilogue;
@@ -27,6 +28,17 @@ pub struct Geometry {
 }
 
 impl Geometry {
+    fn of(tape: &Tape, x: Tensor, filter: Tensor, stride: usize, padding: usize) -> Result<Self> {
+        let ([batch, height, width, channels], [filters, kernel, ..]) =
+            (tape.dims("conv", x)?, tape.dims::<4>("conv", filter)?);
+        let geometry =
+            Self { dtype: tape.spec(x).dtype, batch, height, width, channels, filters, kernel, stride, padding };
+        tape.expect("conv", filter, &geometry.filter_spec())?;
+        let fits = stride > 0 && height.min(width) + 2 * padding >= kernel;
+        require!(fits, "conv", "the filter does not fit: {geometry:?}");
+        Ok(geometry)
+    }
+
     pub fn out_height(&self) -> usize {
         (self.height + 2 * self.padding - self.kernel) / self.stride + 1
     }
@@ -59,12 +71,8 @@ impl Geometry {
 impl Tape {
     /// Convolves `x` `[N, H, W, C]` with `filter` `[K, R, R, C]`. The filter is rounded to `x`'s type; sums are f32.
     pub fn conv(&mut self, x: Tensor, filter: Tensor, stride: usize, padding: usize) -> Result<Tensor> {
-        let ([batch, height, width, channels], dtype) = (self.dims("conv", x)?, self.float_type("conv", x)?);
-        let [filters, kernel, ..] = self.dims::<4>("conv", filter)?;
-        let geometry = Geometry { dtype, batch, height, width, channels, filters, kernel, stride, padding };
-        self.expect("conv", filter, &geometry.filter_spec())?;
-        let fits = stride > 0 && height.min(width) + 2 * padding >= kernel;
-        require!(fits, "conv", "the filter does not fit: {geometry:?}");
+        self.float_type("conv", x)?;
+        let geometry = Geometry::of(self, x, filter, stride, padding)?;
         let [y] = self.push(Conv { geometry, norm: None }, &[x, filter], [geometry.output_spec()]);
         Ok(y)
     }
@@ -141,23 +149,27 @@ struct PackFilter {
     fold: bool,
     /// Panels run over channels instead of filters, as the input's gradient needs.
     transposed: bool,
+    /// See [`cpu::tile_side`].
+    winograd_side: Option<usize>,
 }
 
 impl PackFilter {
     fn record(lowering: &mut Lowering, geometry: Geometry, sources: &[Tensor], for_gradient: bool) -> Vec<Tensor> {
         let (Geometry { dtype, filters, channels, .. }, fold) = (geometry, sources.len() > 1);
-        let transposed = for_gradient && matches!(lowering.target, Target::Cpu(_));
-        let pack = Self { dtype, filters, taps: geometry.taps(), channels, fold, transposed };
+        let isa = if let Target::Cpu(isa) = lowering.target { Some(isa) } else { None };
+        let (transposed, winograd_side) =
+            (for_gradient && isa.is_some(), isa.and_then(|isa| cpu::tile_side(&geometry, isa)));
+        let pack = Self { dtype, filters, taps: geometry.taps(), channels, fold, transposed, winograd_side };
         if let Some(outputs) = lowering.earlier(&pack, sources) {
             return outputs;
         }
-        let (packed, bias_type) = match lowering.target {
-            Target::Cuda if dtype == DType::F32 && !fold => return sources.to_vec(),
-            Target::Cuda => (Spec::new(dtype, &geometry.filter_spec().shape), dtype),
-            Target::Cpu(isa) => (Spec::f32(&pack.panel_shape(tile::columns(isa))), DType::F32),
+        let (packed, bias) = match isa.map(tile::columns) {
+            None if dtype == DType::F32 && !fold => return sources.to_vec(),
+            None => (Spec::new(dtype, &geometry.filter_spec().shape), Spec::new(dtype, &[filters])),
+            Some(columns) => (Spec::f32(&pack.panel_shape(columns)), Spec::f32(&[filters.next_multiple_of(columns)])),
         };
         let mut outputs = vec![lowering.temporary(packed)];
-        outputs.extend(fold.then(|| lowering.temporary(Spec::new(bias_type, &[filters]))));
+        outputs.extend(fold.then(|| lowering.temporary(bias)));
         lowering.push(pack, sources.to_vec(), outputs.clone());
         outputs
     }

@@ -1,5 +1,6 @@
+use super::quantized::{Dequantize, Quantize, QuantizedConv, Scale, level};
 use super::{Conv, ConvFilterGrad, ConvInputGrad, Geometry};
-use crate::engine::ops::norm::{FrozenNorm, Norm};
+use crate::engine::ops::norm::{Epilogue, FrozenNorm, Norm};
 use crate::engine::tape::{Domain, Reference, Values, formula};
 
 impl Geometry {
@@ -89,5 +90,57 @@ impl Reference for ConvFilterGrad {
             let product = |pixel| Some(dy(pixel * g.filters + k) * x(g.source(pixel, tap)? * g.channels + c));
             (0..g.out_pixels()).filter_map(product).sum()
         })]
+    }
+}
+
+impl Scale {
+    fn to_values(self, bytes: &Values) -> Values {
+        let bytes = bytes.clone();
+        formula(move |i| (bytes(i) - f64::from(self.zero())) * f64::from(self.step))
+    }
+
+    /// Not yet rounded, since a device may take either side of a near tie.
+    fn to_bytes(self, values: Values) -> Values {
+        formula(move |i| (values(i) / f64::from(self.step) + f64::from(self.zero())).clamp(0.0, 255.0))
+    }
+}
+
+impl Reference for Quantize {
+    fn reference(&self, inputs: &[Values]) -> Vec<Values> {
+        vec![self.scale.to_bytes(inputs[0].clone())]
+    }
+}
+
+impl Reference for Dequantize {
+    fn reference(&self, inputs: &[Values]) -> Vec<Values> {
+        vec![self.scale.to_values(&inputs[0])]
+    }
+
+    fn domain(&self, _input: usize) -> Domain {
+        Domain::Below(256)
+    }
+}
+
+impl Reference for QuantizedConv {
+    fn reference(&self, inputs: &[Values]) -> Vec<Values> {
+        let (Self { geometry, scales }, filter, steps) = (*self, inputs[1].clone(), inputs[2].clone());
+        let rounded = formula(move |i| {
+            let step = steps(i / (geometry.taps() * geometry.channels));
+            step * f64::from(level(filter(i) as f32, step as f32))
+        });
+        let mut values = vec![scales.input.to_values(&inputs[0]), rounded, inputs[3].clone(), inputs[4].clone()];
+        values.extend(scales.residual.map(|scale| scale.to_values(&inputs[5])));
+        let conv = Conv { geometry, norm: Some(Epilogue { residual: scales.residual.is_some(), relu: false }) };
+        conv.reference(&values).into_iter().map(|y| scales.output.to_bytes(y)).collect()
+    }
+
+    /// The finest of these steps makes levels up to 32, four of which just fill a sum.
+    fn domain(&self, input: usize) -> Domain {
+        match input {
+            0 | 5 => Domain::Below(256),
+            1 => Domain::Signed(1.6),
+            2 | 4 => Domain::Positive,
+            _ => Domain::Signed(1.0),
+        }
     }
 }

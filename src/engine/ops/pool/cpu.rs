@@ -1,4 +1,4 @@
-use super::{MaxPool, MaxPoolGrad, MeanPool, MeanPoolGrad, Pooled};
+use super::{FrozenMaxPool, MaxPool, MaxPoolGrad, MeanPool, MeanPoolGrad, Pooled};
 use crate::engine::device::cpu::math::{row, row_mut};
 use crate::engine::device::cpu::{Call, Isa, OnCpu, Scratch, chunks, parallel};
 use crate::engine::tensor::{Float, with_float};
@@ -41,6 +41,39 @@ fn max_pool<T: Float>(p: &Pooled, call: &mut Call<'_>) {
                 .iter_mut()
                 .zip(&*best_taps)
                 .for_each(|(winner, &tap)| *winner = tap as u8);
+        }
+    });
+}
+
+impl OnCpu for FrozenMaxPool {
+    fn scratch(&self, _isa: Isa) -> Scratch {
+        Scratch { shared: 0, per_thread: self.0.width * self.0.channels }
+    }
+
+    fn run(&self, call: &mut Call<'_>) {
+        with_float!(self.0.dtype, T => frozen_max_pool::<T>(&self.0, call));
+    }
+}
+
+#[inline(always)]
+fn largest(values: [f32; 3]) -> f32 {
+    let larger = |a: f32, b: f32| if (b > a) | b.is_nan() { b } else { a };
+    larger(larger(values[0], values[1]), values[2])
+}
+
+/// A task is one output row: down the three input rows, and then along. The middle stands in for padding.
+fn frozen_max_pool<T: Float>(p: &Pooled, call: &mut Call<'_>) {
+    let (x, y) = (call.input::<T>(0), call.output::<T>(0));
+    let around = |out: usize, side: usize| [(2 * out).saturating_sub(1), 2 * out, (2 * out + 1).min(side - 1)];
+    parallel!(call, chunks(y, p.out_width() * p.channels), |task, y, line| {
+        let [a, b, c] =
+            around(task % p.out_height(), p.height).map(|y| row(x, task / p.out_height() * p.height + y, line.len()));
+        for (((best, a), b), c) in line.iter_mut().zip(a).zip(b).zip(c) {
+            *best = largest([a.widen(), b.widen(), c.widen()]);
+        }
+        for (out_x, y) in y.chunks_exact_mut(p.channels).enumerate() {
+            let [a, b, c] = around(out_x, p.width).map(|x| row(line, x, p.channels));
+            y.iter_mut().zip(a).zip(b).zip(c).for_each(|(((y, &a), &b), &c)| *y = T::narrow(largest([a, b, c])));
         }
     });
 }

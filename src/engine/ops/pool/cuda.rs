@@ -1,4 +1,4 @@
-use super::{MaxPool, MaxPoolGrad, MeanPool, MeanPoolGrad, Pooled};
+use super::{FrozenMaxPool, MaxPool, MaxPoolGrad, MeanPool, MeanPoolGrad, Pooled};
 use crate::engine::Result;
 use crate::engine::device::cuda::Arg::{self, Input, Int, Output};
 use crate::engine::device::cuda::{Grid, OnCuda, Recipe, Variant};
@@ -25,6 +25,17 @@ impl OnCuda for MaxPool {
             "pool::maximum",
             self.0.out_height() * self.0.out_width(),
             &[Input(0), Output(0), Output(1)],
+        )
+    }
+}
+
+impl OnCuda for FrozenMaxPool {
+    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
+        self.0.launch(
+            recipe,
+            "pool::maximum",
+            self.0.out_height() * self.0.out_width(),
+            &[Input(0), Output(0), Arg::Null],
         )
     }
 }

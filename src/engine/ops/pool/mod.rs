@@ -5,6 +5,7 @@ mod cpu;
 mod cuda;
 mod reference;
 
+use super::norm::Mode;
 use crate::engine::tape::{Backward, Op};
 use crate::engine::{DType, Result, Spec, Tape, Tensor};
 
@@ -38,10 +39,15 @@ impl Pooled {
 }
 
 impl Tape {
-    pub fn max_pool(&mut self, x: Tensor) -> Result<Tensor> {
+    /// Only in training does it keep what its gradient needs.
+    pub fn max_pool(&mut self, x: Tensor, mode: Mode) -> Result<Tensor> {
         let pooled = Pooled::of(self, "max_pool", x)?;
         let shape = [pooled.batch, pooled.out_height(), pooled.out_width(), pooled.channels];
-        Ok(self.push(MaxPool(pooled), &[x], [pooled.dtype, DType::U8].map(|dtype| Spec::new(dtype, &shape)))[0])
+        let [y, winners] = [pooled.dtype, DType::U8].map(|dtype| Spec::new(dtype, &shape));
+        Ok(match mode {
+            Mode::Training => self.push(MaxPool(pooled), &[x], [y, winners])[0],
+            Mode::Inference => self.push(FrozenMaxPool(pooled), &[x], [y])[0],
+        })
     }
 
     /// `[N, H, W, C]` to `[N, C]`, in f32.
@@ -61,6 +67,12 @@ impl Op for MaxPool {
         Ok(tape.push(MaxPoolGrad(self.0), &inputs, [spec]).map(Some).into())
     }
 }
+
+/// `(x) → y`
+#[derive(Clone, Copy, Debug)]
+pub struct FrozenMaxPool(Pooled);
+
+impl Op for FrozenMaxPool {}
 
 /// `(dy, winners) → dx`
 #[derive(Clone, Copy, Debug)]

@@ -1,4 +1,4 @@
-use super::{MaxPool, MaxPoolGrad, MeanPool, MeanPoolGrad, Pooled};
+use super::{FrozenMaxPool, MaxPool, MaxPoolGrad, MeanPool, MeanPoolGrad, Pooled};
 use crate::engine::tape::{Domain, Reference, Values, formula};
 
 impl Pooled {
@@ -21,6 +21,12 @@ impl Reference for MaxPool {
         };
         let winner = best.clone();
         vec![formula(move |index| best(index).0), formula(move |index| winner(index).1)]
+    }
+}
+
+impl Reference for FrozenMaxPool {
+    fn reference(&self, inputs: &[Values]) -> Vec<Values> {
+        MaxPool(self.0).reference(inputs)[..1].to_vec()
     }
 }
 

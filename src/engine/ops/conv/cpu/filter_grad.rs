@@ -6,7 +6,7 @@
 use super::window::{Walk, Window};
 use super::{even_blocks, per_word};
 use crate::engine::device::cpu::math::{add_scaled, row, row_mut};
-use crate::engine::device::cpu::tile::{self, ROWS, Segment, Tile};
+use crate::engine::device::cpu::tile::{self, Finish, ROWS, Segment, Tile};
 use crate::engine::device::cpu::{Call, Isa, OnCpu, Scratch, Shared, carve, chunks, parallel, tasks};
 use crate::engine::ops::conv::{ConvFilterGrad, Geometry};
 use crate::engine::tensor::{Float, with_float};
@@ -100,11 +100,12 @@ fn scatter<const WIDTH: usize>(words: &[f32], line: usize, panels: &mut [f32]) {
 fn sum_shares<T: Float>(call: &mut Call<'_>, blocking: &Blocking, shares: &mut [f32]) {
     let &Blocking { window, block_filters, block_columns, share_pixels, .. } = blocking;
     let (dy, x, shares) = (call.input::<T>(0), call.input::<T>(1), Shared::new(shares));
-    let (multiply, width) = (tile::kernel::<ROWS>(call.isa(), T::DTYPE), tile::columns(call.isa()));
+    let (multiply, width) = (tile::kernel::<ROWS, ROWS>(call.isa(), T::DTYPE), tile::columns(call.isa()));
     let (geometry, patch_length, per_word) = (window.geometry, window.patch_length(), per_word(T::DTYPE));
     let (filter_blocks, column_blocks) =
         (geometry.filters.div_ceil(block_filters), patch_length.div_ceil(block_columns));
     let sums_stride = blocking.sums_stride();
+    let offsets = &std::array::from_fn(|row| 4 * row * sums_stride);
 
     parallel!(call, tasks(blocking.shares * filter_blocks * column_blocks), |task, (), scratch| {
         let share = task / column_blocks / filter_blocks;
@@ -148,21 +149,15 @@ fn sum_shares<T: Float>(call: &mut Call<'_>, blocking: &Blocking, shares: &mut [
                 let panel = packed_x[column * PANEL_DEPTH..][..width * depth].as_ptr();
                 for filter in (0..filters).step_by(ROWS) {
                     let rows = packed_dy[filter * PANEL_DEPTH..][..ROWS * depth].as_ptr();
-                    let segments =
-                        &[Segment { rows: std::array::from_fn(|index| rows.wrapping_add(index)), panel_depth: 0 }];
+                    let segments = &[Segment {
+                        rows: std::array::from_fn(|index| rows.wrapping_add(index)),
+                        panel_depth: 0,
+                        depth,
+                    }];
                     let sums = sums[filter * sums_stride..][..ROWS * sums_stride][column..].as_mut_ptr();
+                    let finish = Finish::sums(sums, slab > start);
                     // SAFETY: the rows, the panel and the sums were each cut from a slice that covers them.
-                    unsafe {
-                        multiply(&Tile {
-                            segments,
-                            depth,
-                            panel,
-                            sums,
-                            sums_stride,
-                            accumulate: slab > start,
-                            upcoming: panel,
-                        })
-                    };
+                    unsafe { multiply(&Tile { segments, panel, offsets, finish, upcoming: [panel; 2] }) };
                 }
             }
         }

@@ -5,9 +5,20 @@
 mod direct;
 mod filter_grad;
 mod pack;
+mod quantized;
+mod transforms;
 mod window;
+mod winograd;
 
+pub(super) use winograd::tile_side;
+
+use super::{Geometry, PackedConv, PackedInputGrad};
 use crate::engine::DType;
+use crate::engine::device::cpu::{Call, Isa, OnCpu, Scratch};
+use crate::engine::tensor::{Float, with_float};
+use direct::{Direct, Epilogue};
+use window::Window;
+use winograd::Winograd;
 
 /// The values in one 32-bit word of the micro-kernel's depth.
 #[inline(always)]
@@ -18,4 +29,46 @@ fn per_word(dtype: DType) -> usize {
 /// The most even block length, a multiple of `unit`, that cuts `total` into blocks of about `limit` or less.
 fn even_blocks(total: usize, limit: usize, unit: usize) -> usize {
     total.div_ceil(total.div_ceil(limit)).next_multiple_of(unit)
+}
+
+fn scratch(geometry: Geometry, backward: bool, isa: Isa) -> Scratch {
+    let window = Window::new(geometry, backward);
+    Winograd::new(window, isa).map_or_else(|| Direct::new(window, isa).scratch(), |winograd| winograd.scratch())
+}
+
+fn convolve<T: Float>(geometry: Geometry, backward: bool, call: &mut Call<'_>, epilogue: &Epilogue<'_, T>) {
+    let window = Window::new(geometry, backward);
+    match Winograd::new(window, call.isa()) {
+        Some(winograd) => winograd.run(call, epilogue),
+        None => Direct::new(window, call.isa()).run(call, epilogue),
+    }
+}
+
+impl OnCpu for PackedConv {
+    fn scratch(&self, isa: Isa) -> Scratch {
+        scratch(self.0.geometry, false, isa)
+    }
+
+    fn run(&self, call: &mut Call<'_>) {
+        let (geometry, norm) = (self.0.geometry, self.0.norm);
+        with_float!(geometry.dtype, T => {
+            let (bias, addend) = (norm.map(|_| call.input(2)), norm.filter(|norm| norm.residual).map(|_| call.input(3)));
+            let relu = norm.is_some_and(|norm| norm.relu);
+            convolve::<T>(geometry, false, call, &Epilogue { scale: None, bias, addend, addend_scale: 1.0, relu });
+        });
+    }
+}
+
+impl OnCpu for PackedInputGrad {
+    fn scratch(&self, isa: Isa) -> Scratch {
+        scratch(self.0.geometry, true, isa)
+    }
+
+    fn run(&self, call: &mut Call<'_>) {
+        let geometry = self.0.geometry;
+        with_float!(geometry.dtype, T => {
+            let addend = self.0.addend.then(|| call.input(2));
+            convolve::<T>(geometry, true, call, &Epilogue { scale: None, bias: None, addend, addend_scale: 1.0, relu: false });
+        });
+    }
 }

@@ -1,7 +1,7 @@
 //! Which source pixels a target pixel reads, for the forward pass and for the input's gradient.
 
 use crate::engine::ops::conv::Geometry;
-use crate::engine::tensor::Float;
+use crate::engine::tensor::Element;
 
 #[derive(Clone, Copy)]
 pub struct Pixel {
@@ -67,7 +67,7 @@ impl Window {
 
     /// Copies `patch.len()` values of a target pixel's patch, starting at value `first`. Padding reads as zero.
     #[inline(always)]
-    pub fn gather<T: Float>(&self, source: &[T], pixel: Pixel, first: usize, patch: &mut [T]) {
+    pub fn gather<T: Element>(&self, source: &[T], pixel: Pixel, first: usize, patch: &mut [T]) {
         let (Geometry { kernel, stride, padding, .. }, channels) = (self.geometry, self.source.channels);
         let (end, mut filled) = (first + patch.len(), 0);
         let mut copy = |tap: usize, taps: usize, from: Pixel| {
@@ -100,7 +100,7 @@ impl Window {
 }
 
 #[inline(always)]
-fn zero<T: Float>(values: &mut [T]) {
+fn zero<T: Element>(values: &mut [T]) {
     if !values.is_empty() {
         values.fill(T::zeroed());
     }

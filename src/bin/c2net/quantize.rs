@@ -1,0 +1,99 @@
+use crate::bars::Bars;
+use crate::shared::{DeviceArgs, say, table, tuned, usage};
+use anyhow::Result;
+use c2net::Error;
+use c2net::classifier::{Session, SessionOptions, calibrate};
+use c2net::data::{DataSet, Sample, read_chip};
+use c2net::engine::random::Stream;
+use c2net::models::{Model, Precision};
+use c2net::progress::{Progress, Unit};
+use c2net::report::{Scores, percent};
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Args {
+    model: PathBuf,
+    /// The data set: train/ calibrates, and test/ is scored, or else val/, or else the training images
+    data: PathBuf,
+    /// The int8 model, which must not exist yet
+    #[arg(long, value_name = "MODEL")]
+    out: PathBuf,
+    /// The most training images to calibrate on
+    #[arg(long, value_name = "N", default_value = "256", value_parser = clap::value_parser!(u32).range(1..))]
+    images: u32,
+}
+
+/// Up to `count` of them, taking from each class in turn so that the rare ones are seen.
+fn spread_over_classes(mut samples: Vec<Sample>, classes: usize, count: usize) -> Vec<Sample> {
+    Stream::new(0).shuffle(&mut samples);
+    let mut taken = vec![0; classes];
+    let turn = |sample: Sample| {
+        taken[sample.label] += 1;
+        (taken[sample.label], sample)
+    };
+    let mut turns: Vec<(usize, Sample)> = samples.into_iter().map(turn).collect();
+    turns.sort_by_key(|&(turn, _)| turn);
+    turns.into_iter().take(count).map(|(_, sample)| sample).collect()
+}
+
+fn predict(model: &Model, precision: Precision, samples: &[Sample], bars: &Bars) -> c2net::Result<Vec<usize>> {
+    let mut session = Session::new(model, SessionOptions { precision, ..SessionOptions::default() })?;
+    session.predict(samples, &format!("scoring in {precision}"), bars)
+}
+
+pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
+    if !matches!(device_args.precision()?, Precision::Auto | Precision::Int8) {
+        return Err(usage("quantize makes int8, and takes no other --precision"));
+    }
+    if args.out.symlink_metadata().is_ok() {
+        return Err(Error::file(&args.out, "already exists; choose another --out").into());
+    }
+    if args.out.parent().is_some_and(|folder| !folder.as_os_str().is_empty() && !folder.is_dir()) {
+        return Err(Error::file(&args.out, "is in a folder that does not exist").into());
+    }
+    let (data, bars) = (DataSet::read(&args.data)?, Bars::default());
+    let train = data.train.ok_or_else(|| Error::file(&args.data, "has no train folder to calibrate on"))?;
+    let scored = data.test.as_ref().or(data.validation.as_ref()).unwrap_or(&train);
+    let model = Model::load(&args.model, &device_args.open(tuned())?)?;
+    if model.is_int8() {
+        return Err(Error::file(&args.model, "is already int8").into());
+    }
+    let architecture = model.architecture().clone();
+    let (classes, samples) = (&architecture.classes, scored.samples(&architecture.classes, "the model")?);
+
+    let chosen = spread_over_classes(train.samples(classes, "the model")?, classes.len(), args.images as usize);
+    bars.begin("calibrating", Unit::Images, 0, chosen.len() as u64);
+    let steps = calibrate(
+        &model,
+        chosen.iter().map(|sample| read_chip(&sample.path, architecture.size)).inspect(|_| bars.advance(1)),
+    );
+    bars.end();
+    let (steps, before) = (steps?, predict(&model, Precision::F32, &samples, &bars)?);
+    let cpu = if model.device().is_cuda() { device_args.cpu(device_args.threads())? } else { model.device().clone() };
+    let model = Model::load(&args.model, &cpu)?.quantized(steps)?;
+    let after = predict(&model, Precision::Int8, &samples, &bars)?;
+    model.save(&args.out)?;
+    say(&format!(
+        "calibrated on {} images of {}, and wrote {}",
+        chosen.len(),
+        train.folder.display(),
+        args.out.display()
+    ));
+
+    let mut rows = vec![["precision", "overall accuracy", "average accuracy"].map(String::from).into()];
+    for (name, predictions) in [("f32", &before), ("int8", &after)] {
+        let scores = Scores::new(&architecture, &samples, predictions);
+        rows.push(vec![name.into(), percent(scores.overall_accuracy), percent(scores.average_accuracy)]);
+    }
+    let changed = before.iter().zip(&after).filter(|(before, after)| before != after).count();
+    writeln!(
+        std::io::stdout(),
+        "{}\n{changed} of the {} answers on {} changed",
+        table(&rows, 1),
+        samples.len(),
+        scored.folder.display()
+    )?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,95 @@
+//! The small cases of the convolutions.
+
+use super::Case;
+use super::table::EPILOGUES;
+use crate::engine::DType::{self, F32, U8};
+use crate::engine::nn::Mode;
+use crate::engine::ops::conv::quantized::{Bytes, QuantizedLayer, Scale};
+
+/// A convolution of an NHWC `input`, and both of its gradients.
+pub fn convolution_case(
+    dtype: DType,
+    input: [usize; 4],
+    filters: usize,
+    [kernel, stride, padding]: [usize; 3],
+) -> Case {
+    Case::new(format!("conv {dtype} {input:?} to {filters} k{kernel} s{stride} p{padding}"), move |r| {
+        let (x, filter) = (r.variable(dtype, &input), r.variable(F32, &[filters, kernel, kernel, input[3]]));
+        Ok(vec![r.tape.conv(x, filter, stride, padding)?])
+    })
+}
+
+fn folded(dtype: DType, input: [usize; 4], filters: usize, (residual, relu): (bool, bool)) -> Case {
+    Case::new(format!("conv folded {dtype} {input:?} to {filters} residual {residual} relu {relu}"), move |r| {
+        let (x, filter) = (r.input(dtype, &input), r.input(F32, &[filters, 3, 3, input[3]]));
+        let (parameters, y) = ([(); 2].map(|()| r.input(F32, &[2, filters])), r.tape.conv(x, filter, 1, 1)?);
+        let residual = residual.then(|| r.input(dtype, &[input[0], input[1], input[2], filters]));
+        Ok(vec![r.tape.batch_norm(y, parameters, residual, relu, Mode::Inference)?])
+    })
+}
+
+pub(super) fn convolutions(dtype: DType) -> Vec<Case> {
+    // Input, filters, kernel, stride, padding.
+    let shapes = [
+        ([1, 1, 1, 1], 1, 1, 1, 0),
+        ([2, 13, 11, 3], 16, 7, 2, 3),  // a stem: gathered patches
+        ([2, 5, 7, 17], 19, 3, 1, 1),   // odd channels split a bf16 word
+        ([3, 7, 5, 16], 72, 1, 1, 0),   // more than one panel
+        ([2, 7, 6, 16], 24, 1, 2, 0),   // phases that no tap reaches
+        ([7, 5, 4, 16], 16, 3, 2, 1),   // tiles across images
+        ([1, 8, 9, 16], 16, 4, 3, 2),   // an even kernel and an unusual stride
+        ([1, 2, 2, 16], 16, 1, 1, 1),   // outputs that see only padding
+        ([1, 3, 3, 112], 140, 3, 1, 1), // a filter too large for the cache
+        ([2, 27, 25, 4], 3, 1, 1, 0),   // the filter's gradient in shares
+    ];
+    let plain =
+        |(input, filters, kernel, stride, padding)| convolution_case(dtype, input, filters, [kernel, stride, padding]);
+    let mut cases: Vec<Case> = shapes.map(plain).into();
+    for (channels, filters) in [(16, 24), (3, 5)] {
+        cases.extend(EPILOGUES.map(|epilogue| folded(dtype, [2, 5, 3, channels], filters, epilogue)));
+    }
+    cases.push(Case::new(format!("conv twice {dtype}"), move |r| {
+        let (x, filter) = (r.variable(dtype, &[2, 5, 5, 16]), r.variable(F32, &[16, 3, 3, 16]));
+        Ok(vec![r.tape.conv(x, filter, 1, 1)?, r.tape.conv(x, filter, 2, 1)?])
+    }));
+    cases
+}
+
+/// The paths that only the CPU has: Winograd's method and int8.
+pub(super) fn cpu_convolutions() -> Vec<Case> {
+    let mut cases = Vec::new();
+    for dtype in [F32, DType::Bf16] {
+        // Both sizes of patch, cut by the edge; a part panel; several rounds.
+        for (input, filters) in [([1, 13, 14, 32], 40), ([2, 7, 6, 72], 32), ([3, 11, 7, 32], 264)] {
+            cases.push(convolution_case(dtype, input, filters, [3, 1, 1]));
+        }
+        cases.extend(EPILOGUES.map(|epilogue| folded(dtype, [1, 12, 13, 32], 32, epilogue)));
+        cases.push(Case::new(format!("conv twice {dtype} by Winograd"), move |r| {
+            let (x, filter) = (r.variable(dtype, &[1, 6, 7, 32]), r.variable(F32, &[32, 3, 3, 32]));
+            Ok(vec![r.tape.conv(x, filter, 1, 1)?, r.tape.conv(x, filter, 1, 1)?])
+        }));
+    }
+    // Input, filters, kernel, stride: one word pair; gathered patches; borders; a filter too large for the cache.
+    let shapes =
+        [([1, 1, 1, 8], 1, 1, 1), ([2, 7, 5, 24], 19, 3, 1), ([7, 9, 8, 40], 72, 3, 2), ([1, 4, 5, 232], 140, 3, 1)];
+    for ((input, filters, kernel, stride), (residual, relu)) in
+        shapes.into_iter().flat_map(|shape| EPILOGUES.map(|epilogue| (shape, epilogue)))
+    {
+        let name = format!("conv int8 {input:?} to {filters} k{kernel} s{stride} residual {residual} relu {relu}");
+        cases.push(Case::new(name, move |r| {
+            let (x, filter) = (r.input(F32, &input), r.input(F32, &[filters, kernel, kernel, input[3]]));
+            let (steps, norm) = (r.input(F32, &[filters]), [(); 2].map(|()| r.input(F32, &[2, filters])));
+            let output = Scale { step: 0.004 * kernel as f32 * (input[3] as f32).sqrt(), signed: !relu };
+            let shape = [input[0], input[1].div_ceil(stride), input[2].div_ceil(stride), filters];
+            let residual =
+                residual.then(|| Bytes { tensor: r.input(U8, &shape), scale: Scale { step: 0.01, signed: relu } });
+            let (x, layer) = (
+                r.tape.quantize(x, Scale { step: 0.003, signed: false })?,
+                QuantizedLayer { filter, steps, norm, stride, padding: kernel / 2 },
+            );
+            let y = r.tape.quantized_conv(x, &layer, residual, output)?;
+            Ok(vec![r.tape.dequantize(y)?])
+        }));
+    }
+    cases
+}

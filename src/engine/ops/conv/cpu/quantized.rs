@@ -1,0 +1,80 @@
+use super::direct::{Direct, Epilogue};
+use super::pack::{STRETCH, transpose};
+use super::window::Window;
+use crate::engine::device::cpu::math::{row, to_byte};
+use crate::engine::device::cpu::{Call, Isa, OnCpu, Scratch, chunks, parallel, tile};
+use crate::engine::ops::conv::quantized::{Dequantize, PackQuantized, PackedQuantizedConv, Quantize, level};
+use crate::engine::ops::norm::frozen_scale_and_shift;
+
+const PIECE: usize = 1 << 14;
+
+impl OnCpu for Quantize {
+    fn run(&self, call: &mut Call<'_>) {
+        let (x, y) = (call.input::<f32>(0), call.output::<u8>(0));
+        parallel!(call, chunks(y, PIECE), |task, y, _| {
+            let (factor, zero) = (self.scale.step.recip(), self.scale.zero());
+            y.iter_mut().zip(&x[task * PIECE..]).for_each(|(y, x)| *y = to_byte(x * factor + zero));
+        });
+    }
+}
+
+impl OnCpu for Dequantize {
+    fn run(&self, call: &mut Call<'_>) {
+        let (x, y) = (call.input::<u8>(0), call.output::<f32>(0));
+        parallel!(call, chunks(y, PIECE), |task, y, _| {
+            let (step, zero) = (self.scale.step, self.scale.zero());
+            y.iter_mut().zip(&x[task * PIECE..]).for_each(|(y, &x)| *y = (f32::from(x) - zero) * step);
+        });
+    }
+}
+
+impl OnCpu for PackQuantized {
+    fn run(&self, call: &mut Call<'_>) {
+        let [filter, steps, affine, running] = std::array::from_fn(|index| call.input::<f32>(index));
+        let (columns, [scales, biases]) = (tile::columns(call.isa()), [1, 2].map(|index| call.output::<f32>(index)));
+        let Self { filters, length, scales: units } = *self;
+        let offset =
+            units.output.zero() - units.residual.map_or(0.0, |residual| residual.zero() * units.residual_factor());
+        scales.fill(0.0);
+        biases.fill(0.0);
+        for k in 0..filters {
+            let (scale, shift) = frozen_scale_and_shift(affine, running, k);
+            (scales[k], biases[k]) =
+                (units.input.step * steps[k] * scale / units.output.step, shift / units.output.step + offset);
+        }
+        let panels = chunks(call.output::<f32>(0), length / 4 * columns);
+        parallel!(call, panels, |task, panel, _| {
+            let first = task * columns;
+            for (stretch, lines) in panel.chunks_mut(STRETCH * columns).enumerate() {
+                transpose(
+                    lines,
+                    columns,
+                    filters - first,
+                    #[inline(always)]
+                    |k, words| {
+                        let (weights, step) =
+                            (&row(filter, first + k, length)[4 * stretch * STRETCH..], steps[first + k]);
+                        bytemuck::cast_slice_mut::<f32, i8>(words)
+                            .iter_mut()
+                            .zip(weights)
+                            .for_each(|(byte, &weight)| *byte = level(weight, step));
+                    },
+                );
+            }
+        });
+    }
+}
+
+impl OnCpu for PackedQuantizedConv {
+    fn scratch(&self, isa: Isa) -> Scratch {
+        Direct::new(Window::new(self.0.geometry, false), isa).scratch()
+    }
+
+    fn run(&self, call: &mut Call<'_>) {
+        let (scale, bias, addend) =
+            (Some(call.input(2)), Some(call.input(3)), self.0.scales.residual.map(|_| call.input(4)));
+        let epilogue =
+            Epilogue::<u8> { scale, bias, addend, addend_scale: self.0.scales.residual_factor(), relu: false };
+        Direct::new(Window::new(self.0.geometry, false), call.isa()).run(call, &epilogue);
+    }
+}

@@ -1,0 +1,127 @@
+//! Winograd's minimal filtering (Lavin and Gray 2016) along one axis, for eight channels at once.
+
+use std::array::from_fn;
+use std::ops::{Add, Mul, Sub};
+
+pub const GROUP: usize = 8;
+
+#[derive(Clone, Copy, Default)]
+pub struct Group(pub [f32; GROUP]);
+
+impl Add for Group {
+    type Output = Self;
+
+    #[inline(always)]
+    fn add(self, other: Self) -> Self {
+        Self(from_fn(|c| self.0[c] + other.0[c]))
+    }
+}
+
+impl Sub for Group {
+    type Output = Self;
+
+    #[inline(always)]
+    fn sub(self, other: Self) -> Self {
+        Self(from_fn(|c| self.0[c] - other.0[c]))
+    }
+}
+
+impl Mul<f32> for Group {
+    type Output = Self;
+
+    #[inline(always)]
+    fn mul(self, factor: f32) -> Self {
+        Self(from_fn(|c| self.0[c] * factor))
+    }
+}
+
+/// `M` outputs of a three-tap filter from `N = M + 2` products: `output(filter(g) ⊙ input(d))`.
+pub trait Transforms<const M: usize, const N: usize> {
+    fn input(d: [Group; N]) -> [Group; N];
+    fn filter(g: [Group; 3]) -> [Group; N];
+    fn output(m: [Group; N]) -> [Group; M];
+}
+
+pub struct Minimal;
+
+impl Transforms<2, 4> for Minimal {
+    #[inline(always)]
+    fn input(d: [Group; 4]) -> [Group; 4] {
+        [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]]
+    }
+
+    #[inline(always)]
+    fn filter(g: [Group; 3]) -> [Group; 4] {
+        [g[0], (g[0] + g[2] + g[1]) * 0.5, (g[0] + g[2] - g[1]) * 0.5, g[2]]
+    }
+
+    #[inline(always)]
+    fn output(m: [Group; 4]) -> [Group; 2] {
+        [m[0] + m[1] + m[2], m[1] - m[2] - m[3]]
+    }
+}
+
+// Interpolating at 0, ±A, ±B and infinity. These round several times less than the usual 1 and 2.
+const A: f32 = 0.625;
+const B: f32 = 1.5;
+const AA: f32 = A * A;
+const BB: f32 = B * B;
+
+impl Transforms<4, 6> for Minimal {
+    #[inline(always)]
+    fn input(d: [Group; 6]) -> [Group; 6] {
+        let (even_a, odd_a) = (d[4] - d[2] * BB, (d[3] - d[1] * BB) * A);
+        let (even_b, odd_b) = (d[4] - d[2] * AA, (d[3] - d[1] * AA) * B);
+        let (first, last) = (d[0] * (AA * BB) - d[2] * (AA + BB) + d[4], d[1] * (AA * BB) - d[3] * (AA + BB) + d[5]);
+        [first, even_a + odd_a, even_a - odd_a, even_b + odd_b, even_b - odd_b, last]
+    }
+
+    #[inline(always)]
+    fn filter(g: [Group; 3]) -> [Group; 6] {
+        let (even_a, odd_a, share_a) = (g[0] + g[2] * AA, g[1] * A, 0.5 / (AA * (AA - BB)));
+        let (even_b, odd_b, share_b) = (g[0] + g[2] * BB, g[1] * B, 0.5 / (BB * (BB - AA)));
+        [
+            g[0] * (1.0 / (AA * BB)),
+            (even_a + odd_a) * share_a,
+            (even_a - odd_a) * share_a,
+            (even_b + odd_b) * share_b,
+            (even_b - odd_b) * share_b,
+            g[2],
+        ]
+    }
+
+    #[inline(always)]
+    fn output(m: [Group; 6]) -> [Group; 4] {
+        let (even_a, odd_a, even_b, odd_b) = (m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]);
+        [
+            m[0] + even_a + even_b,
+            odd_a * A + odd_b * B,
+            even_a * AA + even_b * BB,
+            odd_a * (A * AA) + odd_b * (B * BB) + m[5],
+        ]
+    }
+}
+
+/// Applies `transform` along both axes of what `load(y, x)` gives, and hands each result to `store(y, x, …)`.
+#[inline(always)]
+pub fn both_axes<const FROM: usize, const TO: usize>(
+    transform: impl Fn([Group; FROM]) -> [Group; TO],
+    load: impl Fn(usize, usize) -> Group,
+    mut store: impl FnMut(usize, usize, Group),
+) {
+    let (mut line, mut halfway) = ([Group::default(); FROM], [[Group::default(); TO]; FROM]);
+    for (y, halfway) in halfway.iter_mut().enumerate() {
+        for (x, value) in line.iter_mut().enumerate() {
+            *value = load(y, x);
+        }
+        *halfway = transform(line);
+    }
+    for x in 0..TO {
+        for (value, halfway) in line.iter_mut().zip(&halfway) {
+            *value = halfway[x];
+        }
+        for (y, &value) in transform(line).iter().enumerate() {
+            store(y, x, value);
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! Inference in int8, on the CPU: unsigned bytes for activations, and signed ones with a step for each filter.
+//!
+//! Without VNNI, x86 multiplies bytes quickly only into 16-bit sums, which saturate. So a filter's step is chosen such
+//! that no activations can make them: then every processor gets the same exact sums.
+
+use super::Geometry;
+use crate::engine::device::cpu::tile;
+use crate::engine::error::{Result, require};
+use crate::engine::tape::{Lower, Lowering, Node, Op, Target};
+use crate::engine::{DType, Spec, Tape, Tensor};
+
+/// What one 16-bit sum takes of every eight channels.
+const SHARING_A_SUM: [[usize; 4]; 2] = [[0, 1, 4, 5], [2, 3, 6, 7]];
+/// The most that the levels of one sign among those may total, since 255 times it fits an i16.
+const MOST_IN_A_SUM: i16 = 128;
+
+/// A weight as a whole number of steps.
+#[inline(always)]
+pub fn level(weight: f32, step: f32) -> i8 {
+    // Adding this leaves the nearest whole number in the low bits, and vectorises.
+    ((weight / step).clamp(-127.0, 127.0) + 12_582_912.0).to_bits() as i8
+}
+
+/// Whether no sum can saturate on these levels of a KRSC filter.
+pub fn is_exact(levels: &[i8]) -> bool {
+    let fits = |eight: &[i8; 8], members: [usize; 4]| {
+        let total = |sign: i16| members.iter().map(|&c| (sign * i16::from(eight[c])).max(0)).sum::<i16>();
+        total(1).max(total(-1)) <= MOST_IN_A_SUM
+    };
+    levels
+        .as_chunks()
+        .0
+        .iter()
+        .fold(true, |all, eight| all & fits(eight, SHARING_A_SUM[0]) & fits(eight, SHARING_A_SUM[1]))
+}
+
+/// The finest step for one filter of a KRSC tensor at which [`is_exact`] holds.
+pub fn finest_step(weights: &[f32]) -> f32 {
+    let total = |eight: &[f32; 8], members: [usize; 4], sign: f32| {
+        members.iter().map(|&c| (sign * eight[c]).max(0.0)).sum::<f32>()
+    };
+    let totals = weights
+        .as_chunks()
+        .0
+        .iter()
+        .flat_map(|eight| SHARING_A_SUM.map(|members| total(eight, members, 1.0).max(total(eight, members, -1.0))));
+    // Rounding adds up to a half to each of the four.
+    (totals.fold(0.0, f32::max) / f32::from(MOST_IN_A_SUM - 2)).max(1e-20)
+}
+
+/// What a tensor's bytes stand for: `(byte − zero) · step`.
+#[derive(Clone, Copy, Debug)]
+pub struct Scale {
+    pub step: f32,
+    /// Zero is 128 instead of 0. An unsigned result is thereby rectified.
+    pub signed: bool,
+}
+
+impl Scale {
+    pub fn zero(self) -> f32 {
+        if self.signed { 128.0 } else { 0.0 }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Bytes {
+    pub tensor: Tensor,
+    pub scale: Scale,
+}
+
+/// A convolution and the frozen batch norm that follows it.
+pub struct QuantizedLayer {
+    /// f32, KRSC. At its `steps`, `[K]`, its levels must pass [`is_exact`].
+    pub filter: Tensor,
+    pub steps: Tensor,
+    /// `affine` and `running`.
+    pub norm: [Tensor; 2],
+    pub stride: usize,
+    pub padding: usize,
+}
+
+impl Tape {
+    pub fn quantize(&mut self, x: Tensor, scale: Scale) -> Result<Bytes> {
+        let spec = Spec::new(DType::U8, &self.spec(x).shape);
+        self.expect("quantize", x, &Spec::f32(&spec.shape))?;
+        Ok(Bytes { tensor: self.push(Quantize { length: spec.elements(), scale }, &[x], [spec])[0], scale })
+    }
+
+    pub fn dequantize(&mut self, Bytes { tensor, scale }: Bytes) -> Result<Tensor> {
+        let spec = Spec::f32(&self.spec(tensor).shape);
+        self.expect("dequantize", tensor, &Spec::new(DType::U8, &spec.shape))?;
+        Ok(self.push(Dequantize { length: spec.elements(), scale }, &[tensor], [spec])[0])
+    }
+
+    /// `norm(conv(x)) + residual`, in bytes of the `output` scale.
+    pub fn quantized_conv(
+        &mut self,
+        x: Bytes,
+        layer: &QuantizedLayer,
+        residual: Option<Bytes>,
+        output: Scale,
+    ) -> Result<Bytes> {
+        const OP: &str = "quantized_conv";
+        let geometry = Geometry::of(self, x.tensor, layer.filter, layer.stride, layer.padding)?;
+        let fits = geometry.dtype == DType::U8 && geometry.channels.is_multiple_of(8) && !x.scale.signed;
+        require!(fits, OP, "expected unsigned bytes with a multiple of 8 channels, found {:?}", self.spec(x.tensor));
+        self.expect(OP, layer.steps, &Spec::f32(&[geometry.filters]))?;
+        layer.norm.iter().try_for_each(|&pair| self.expect(OP, pair, &Spec::f32(&[2, geometry.filters])))?;
+        residual.iter().try_for_each(|residual| self.expect(OP, residual.tensor, &geometry.output_spec()))?;
+        let scales = Scales { input: x.scale, residual: residual.map(|residual| residual.scale), output };
+        let mut inputs = vec![x.tensor, layer.filter, layer.steps, layer.norm[0], layer.norm[1]];
+        inputs.extend(residual.map(|residual| residual.tensor));
+        let [tensor] = self.push(QuantizedConv { geometry, scales }, &inputs, [geometry.output_spec()]);
+        Ok(Bytes { tensor, scale: output })
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Quantize {
+    pub(super) length: usize,
+    pub(super) scale: Scale,
+}
+
+impl Op for Quantize {}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Dequantize {
+    pub(super) length: usize,
+    pub(super) scale: Scale,
+}
+
+impl Op for Dequantize {}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Scales {
+    pub input: Scale,
+    pub residual: Option<Scale>,
+    pub output: Scale,
+}
+
+impl Scales {
+    /// The output's steps in one of the residual's.
+    pub fn residual_factor(&self) -> f32 {
+        self.residual.map_or(0.0, |residual| residual.step / self.output.step)
+    }
+}
+
+/// `(x, filter, steps, affine, running, residual?) → y`
+#[derive(Clone, Copy, Debug)]
+pub struct QuantizedConv {
+    pub(super) geometry: Geometry,
+    pub(super) scales: Scales,
+}
+
+impl Op for QuantizedConv {}
+
+impl Lower for QuantizedConv {
+    fn lower(&self, node: &Node, lowering: &mut Lowering) {
+        let columns = if let Target::Cpu(isa) = lowering.target { tile::columns(isa) } else { 1 };
+        let (filters, length) = (self.geometry.filters, self.geometry.taps() * self.geometry.channels);
+        let padded = filters.next_multiple_of(columns);
+        let packed = [padded * length / 4, padded, padded].map(|words| lowering.temporary(Spec::f32(&[words])));
+        lowering.push(
+            PackQuantized { filters, length, scales: self.scales },
+            node.inputs[1..5].to_vec(),
+            packed.into(),
+        );
+        let inputs = [&node.inputs[..1], &packed, &node.inputs[5..]].concat();
+        lowering.push(PackedQuantizedConv(*self), inputs, node.outputs.clone());
+    }
+}
+
+/// `(filter, steps, affine, running) → (panels, scales, biases)`, the last two in the output's steps.
+#[derive(Debug)]
+pub(super) struct PackQuantized {
+    pub filters: usize,
+    pub length: usize,
+    pub scales: Scales,
+}
+
+/// `(x, panels, scales, biases, residual?) → y`
+#[derive(Debug)]
+pub(super) struct PackedQuantizedConv(pub QuantizedConv);
