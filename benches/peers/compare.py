@@ -14,6 +14,7 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -31,7 +32,9 @@ from PIL import Image
 from c2net_torch import C2Net, Config, letterbox, normalize, save
 
 # Both sides round, each in its own way.
-TOLERANCES = {"f32": 1e-4, "bf16": 5e-2, "f16": 1e-2}
+TOLERANCES = {"f32": 1e-4, "bf16": 5e-2, "f16": 1e-2, "int8": 0.2}
+# c2net, oneDNN (under OpenVINO and PyTorch), MKL and PyTorch's own kernels.
+AVX2_ONLY = {"C2NET_ISA": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
 WORK_OPTIONS = {"inference": [], "training": ["--train"], "head": ["--head-only"]}
 
 
@@ -71,12 +74,15 @@ def make_job(args: argparse.Namespace, folder: Path) -> Job:
         if isinstance(module, torch.nn.BatchNorm2d):
             torch.nn.init.uniform_(module.weight, 0.3, 0.7)
             torch.nn.init.normal_(module.bias, std=0.1)
-    save(model, folder / "model.safetensors")
-    chips = [folder / f"{index}.bmp" for index in range(args.batch)]
+    save(model, folder / ("float.safetensors" if args.precision == "int8" else "model.safetensors"))
+    (folder / "chips/0").mkdir(parents=True)
+    chips = [folder / f"chips/0/{index}.bmp" for index in range(args.batch)]
     for index, chip in enumerate(chips):
         Image.fromarray(np.random.default_rng(index).integers(0, 256, (args.size, args.size, 3), np.uint8)).save(chip)
+    if args.precision == "int8":
+        ours(args, "c2net", "quantize", folder / "float.safetensors", folder / "chips", "--out", folder / "model.safetensors")
     images = normalize(torch.stack([letterbox(chip, args.size) for chip in chips]) / 255)
-    return Job(args.work, args.precision, args.device, model, images, folder)
+    return Job(args.work, args.precision, args.device, model, images, folder, args.avx2)
 
 
 def require_agreement(name: str, job: Job, run: Run, logits: torch.Tensor) -> None:
@@ -95,7 +101,7 @@ def start_peers(args: argparse.Namespace, job: Job) -> tuple[dict[str, Run], dic
         "c2net",
         "predict",
         job.folder / "model.safetensors",
-        job.folder / "0.bmp",
+        job.folder / "chips/0/0.bmp",
         "--format",
         "jsonl",
         "--logits",
@@ -152,10 +158,12 @@ def main() -> None:
     parser.add_argument("--backbone", default="resnet50")
     parser.add_argument("--size", type=int, default=224)
     parser.add_argument("--peers", help=f"of {','.join(PEERS)}; default: {DEFAULT_PEERS}")
+    parser.add_argument("--avx2", action="store_true", help="hold c2net and the peers to AVX2")
     parser.add_argument("--rounds", type=int, default=5, help="0 only starts the peers, which fills their caches")
     parser.add_argument("--seconds", type=float, default=2, help="for each engine in each round")
     parser.add_argument("--bin", type=Path, default=ROOT / "target/release", help="holds c2net and c2net-bench")
     args = parser.parse_args()
+    os.environ.update(AVX2_ONLY if args.avx2 else {})
     args.batch = args.batch or (1 if args.work == "inference" else 16)
     args.peers = args.peers or DEFAULT_PEERS[args.device]
     if not set(args.peers.split(",")) <= set(PEERS):

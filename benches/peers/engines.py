@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import os
 import sys
@@ -16,7 +17,7 @@ ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT / "tests/reference"))
 from c2net_torch import C2Net  # noqa: E402
 
-os.environ["CI"] = "true"  # switches off OpenVINO's usage reports
+os.environ["CI"] = os.environ["NNCF_CI"] = "true"  # switches off OpenVINO's usage reports
 THREADS = len(os.sched_getaffinity(0))
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
 Run = Callable[[], Tensor]
@@ -34,6 +35,7 @@ class Job:
     model: C2Net
     images: Tensor  # normalised, on the CPU
     folder: Path
+    held_to_avx2: bool = False
 
     def own_model(self) -> C2Net:
         return copy.deepcopy(self.model).to(self.device, memory_format=torch.channels_last)
@@ -70,6 +72,8 @@ def waited(job: Job, run: Run) -> Run:
 
 
 def pytorch(job: Job, compiled: bool) -> Run:
+    if job.precision == "int8":
+        raise UnavailableError("its int8 is not among the peers")
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = False  # c2net's f32 is true f32
     # Freezing folds the batch norms into the convolutions, as c2net does.
@@ -113,21 +117,37 @@ def pytorch(job: Job, compiled: bool) -> Run:
 
 def onnxruntime(job: Job) -> Run:
     import onnxruntime as ort
+    from onnxruntime import quantization
 
-    if job.precision != "f32":
+    if job.precision not in ("f32", "int8"):
         raise UnavailableError(f"it has no {job.precision} convolutions")
-    options, x = ort.SessionOptions(), job.images.contiguous().numpy()
+    if job.held_to_avx2 and "avx512f" in Path("/proc/cpuinfo").read_text():
+        raise UnavailableError("it cannot be held to AVX2")
+    options, x, path = ort.SessionOptions(), job.images.contiguous().numpy(), job.onnx()
+    if job.precision == "int8":
+        batches, path = iter([{"x": x}]), job.folder / "int8.onnx"
+        reader = type("Reader", (quantization.CalibrationDataReader,), {"get_next": lambda _: next(batches, None)})
+        unsigned = quantization.QuantType.QUInt8
+        quantization.quantize_static(job.onnx(), path, reader(), per_channel=True, activation_type=unsigned)
     options.intra_op_num_threads = THREADS
-    session = ort.InferenceSession(job.onnx(), options)
+    session = ort.InferenceSession(path, options)
     return lambda: torch.from_numpy(session.run(None, {"x": x})[0])
 
 
 def openvino(job: Job) -> Run:
     import openvino as ov
 
-    hints = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": job.precision}
-    compiled, x = ov.Core().compile_model(job.onnx(), "CPU", hints), job.images.contiguous().numpy()
-    if compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name() != job.precision:
+    model, x = ov.Core().read_model(job.onnx()), job.images.contiguous().numpy()
+    hints = {"PERFORMANCE_HINT": "LATENCY"}
+    if job.precision == "int8":
+        import nncf
+
+        with contextlib.redirect_stdout(sys.stderr):
+            model = nncf.quantize(model, nncf.Dataset([x]), subset_size=1)
+    else:
+        hints["INFERENCE_PRECISION_HINT"] = job.precision
+    compiled = ov.Core().compile_model(model, "CPU", hints)
+    if job.precision not in ("int8", compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()):
         raise UnavailableError(f"on this processor it would not run in {job.precision}")
     request = compiled.create_infer_request()
     return lambda: torch.from_numpy(request.infer([x])[0])
