@@ -34,7 +34,12 @@ from c2net_torch import C2Net, Config, letterbox, normalize, save
 # Both sides round, each in its own way.
 TOLERANCES = {"f32": 1e-4, "bf16": 5e-2, "f16": 1e-2, "int8": 0.2}
 # c2net, oneDNN (under OpenVINO and PyTorch), MKL and PyTorch's own kernels.
-AVX2_ONLY = {"C2NET_ISA": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
+AVX2_ONLY = {
+    "C2NET_ISA": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+}
 WORK_OPTIONS = {"inference": [], "training": ["--train"], "head": ["--head-only"]}
 
 
@@ -80,7 +85,15 @@ def make_job(args: argparse.Namespace, folder: Path) -> Job:
     for index, chip in enumerate(chips):
         Image.fromarray(np.random.default_rng(index).integers(0, 256, (args.size, args.size, 3), np.uint8)).save(chip)
     if args.precision == "int8":
-        ours(args, "c2net", "quantize", folder / "float.safetensors", folder / "chips", "--out", folder / "model.safetensors")
+        ours(
+            args,
+            "c2net",
+            "quantize",
+            folder / "float.safetensors",
+            folder / "chips",
+            "--out",
+            folder / "model.safetensors",
+        )
     images = normalize(torch.stack([letterbox(chip, args.size) for chip in chips]) / 255)
     return Job(args.work, args.precision, args.device, model, images, folder, args.avx2)
 

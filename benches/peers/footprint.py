@@ -1,7 +1,7 @@
 """Measures what only a fresh process shows, on the CPU, and prints a line of JSON.
 
     python benches/peers/footprint.py start               seconds to the first answer in f32, and peak resident memory
-    python benches/peers/footprint.py training [bf16]     peak resident memory of a training step, beside PyTorch's
+    python benches/peers/footprint.py training [bf16]     peak resident memory and time of a training step
     python benches/peers/footprint.py scaling             predict and train on some images, and on ten times as many
 
 The files are in the page cache. The peers start from Python, with a model that they have already optimised. For
@@ -30,7 +30,7 @@ HERE = Path(__file__).resolve().parent
 
 @dataclass
 class Process:
-    first_line: str
+    output: str
     seconds_to_first_line: float
     seconds: float
     peak_megabytes: int
@@ -43,12 +43,12 @@ def measure(*command: object) -> Process:
         child = subprocess.Popen([str(word) for word in command], stdout=subprocess.PIPE, stderr=errors, text=True)
         assert child.stdout
         line, answered = child.stdout.readline(), time.perf_counter()
-        child.stdout.read()
+        output = (line + child.stdout.read()).strip()
         _, status, usage = os.wait4(child.pid, 0)
         if status:
             errors.seek(0)
             sys.exit(f"{command} failed: {errors.read()}")
-    return Process(line.strip(), answered - started, time.perf_counter() - started, round(usage.ru_maxrss * 1024 / 1e6))
+    return Process(output, answered - started, time.perf_counter() - started, round(usage.ru_maxrss * 1024 / 1e6))
 
 
 def fresh(engine: str, folder: Path, *options: str) -> Process:
@@ -68,7 +68,7 @@ def start(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
         {"c2net": predict(args, folder, folder / CHIP)} | {peer: fresh(peer, folder) for peer in peers}
         for _ in range(args.rounds + 1)
     ][1:]
-    if any(rounds[0][peer].first_line != json.loads(rounds[0]["c2net"].first_line)["label"] for peer in peers):
+    if any(rounds[0][peer].output != json.loads(rounds[0]["c2net"].output)["label"] for peer in peers):
         sys.exit(f"the answers differ: {rounds[0]}")
     seconds = {engine: statistics.median(row[engine].seconds_to_first_line for row in rounds) for engine in rounds[0]}
     return {
@@ -80,9 +80,12 @@ def start(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
 
 def training(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
     options = ["--batch", 16, "--device", "cpu", "--precision", args.precision, "--warmup", 0, "--duration", 0]
-    ours = measure(args.bin / "c2net-bench", "run", "--train", *options).peak_megabytes
-    theirs = fresh("train", folder, args.precision).peak_megabytes
-    return {"peak_megabytes": {"c2net": ours, "pytorch": theirs}, "share": round(ours / theirs, 2)}
+    ours = measure(args.bin / "c2net-bench", "run", "--train", "--format", "json", *options)
+    theirs = fresh("train", folder, args.precision)
+    return {
+        "peak_megabytes": {"c2net": ours.peak_megabytes, "pytorch": theirs.peak_megabytes},
+        "seconds": {"c2net": json.loads(ours.output)[0]["latency_ms"]["p50"] / 1e3, "pytorch": float(theirs.output)},
+    }
 
 
 def scaling(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
@@ -96,7 +99,10 @@ def scaling(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
         small = ["--backbone", "resnet18", "--size", 96, "--pretrained", "none", "--epochs", 1, "--val-fraction", 0]
         train = measure(args.bin / "c2net", "train", data, "--out", folder / f"run{count}", "--device", "cpu", *small)
         for name, process in {"predict": predict(args, folder, data), "train": train}.items():
-            results[f"{name} {count}"] = {"seconds": round(process.seconds, 1), "peak_megabytes": process.peak_megabytes}
+            results[f"{name} {count}"] = {
+                "seconds": round(process.seconds, 1),
+                "peak_megabytes": process.peak_megabytes,
+            }
     return results
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -64,12 +65,14 @@ def pytorch(folder: Path) -> Any:
 
 
 def train(folder: Path, precision: str) -> float:
-    """The second step is the first with the optimiser's moments in place."""
+    """The seconds of the second step, which is the first with the optimiser's moments in place."""
     from engines import PEERS
 
     step = PEERS["pytorch"](job(folder / "training", "training", precision, 16))
     step()
-    return float(step())
+    started = time.perf_counter()
+    step()
+    return time.perf_counter() - started
 
 
 if __name__ == "__main__":

@@ -40,6 +40,7 @@ pub(super) fn convolutions(dtype: DType) -> Vec<Case> {
         ([1, 8, 9, 16], 16, 4, 3, 2),   // an even kernel and an unusual stride
         ([1, 2, 2, 16], 16, 1, 1, 1),   // outputs that see only padding
         ([1, 3, 3, 112], 140, 3, 1, 1), // a filter too large for the cache
+        ([1, 5, 3, 64], 8, 3, 1, 1),    // the filter's gradient in whole panels, over several taps
         ([2, 27, 25, 4], 3, 1, 1, 0),   // the filter's gradient in shares
     ];
     let plain =
@@ -60,7 +61,7 @@ pub(super) fn cpu_convolutions() -> Vec<Case> {
     let mut cases = Vec::new();
     for dtype in [F32, DType::Bf16] {
         // Both sizes of patch, cut by the edge; a part panel; several rounds.
-        for (input, filters) in [([1, 13, 14, 32], 40), ([2, 7, 6, 72], 32), ([3, 11, 7, 32], 264)] {
+        for (input, filters) in [([1, 13, 14, 32], 40), ([2, 7, 6, 72], 32), ([5, 11, 7, 32], 264)] {
             cases.push(convolution_case(dtype, input, filters, [3, 1, 1]));
         }
         cases.extend(EPILOGUES.map(|epilogue| folded(dtype, [1, 12, 13, 32], 32, epilogue)));

@@ -24,3 +24,19 @@ pub fn epoch_order(samples: &[Sample], balance: f64, stream: Stream) -> Vec<Samp
     stream.branch(1).shuffle(&mut drawn);
     drawn
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn balance_evens_out_the_classes_and_keeps_the_length() {
+        let samples: Vec<Sample> =
+            (0..100).map(|index| Sample { path: index.to_string().into(), label: usize::from(index < 10) }).collect();
+        for (balance, expected) in [(0.0, 10), (0.5, 25), (1.0, 50)] {
+            let epochs: Vec<_> = (0..50).map(|epoch| epoch_order(&samples, balance, Stream::new(epoch))).collect();
+            let rare = epochs.iter().flatten().filter(|sample| sample.label == 1).count();
+            assert!(epochs.iter().all(|epoch| epoch.len() == 100) && rare.abs_diff(50 * expected) < 25, "{rare}");
+        }
+    }
+}

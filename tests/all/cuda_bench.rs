@@ -174,7 +174,7 @@ fn a_wrong_kernel_is_not_timed() {
         .fails(1, &["FAILED resnet50 MaxPoolGrad"]);
     let results: Value = serde_json::from_str(&run.stdout).unwrap();
     assert!(
-        results["kernels"].as_array().unwrap().iter().all(|step| step["op"] == "MaxPool")
+        results["kernels"].as_array().unwrap().iter().all(|step| step["op"].as_str().unwrap().ends_with("MaxPool"))
             && results["failures"].as_array().unwrap().len() == 1
     );
 }

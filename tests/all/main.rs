@@ -10,6 +10,7 @@ mod data_sets;
 mod downloads;
 mod engine;
 mod images;
+mod int8;
 mod model_files;
 mod op_cases;
 mod pytorch;

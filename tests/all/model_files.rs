@@ -1,8 +1,10 @@
 //! Model files, backbones and checkpoints: what loads, what is refused, and that format 1 stays as it is.
 
 use crate::support::Workspace;
+use c2net::bench::{Work, Workload};
+use c2net::classifier::{Session, SessionOptions, probe};
 use c2net::engine::Device;
-use c2net::models::{Architecture, Backbone, Model};
+use c2net::models::{Architecture, Backbone, Model, Precision};
 use safetensors::tensor::{Dtype, SafeTensors, TensorView};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -103,18 +105,42 @@ fn each_kind_of_bad_file_says_what_it_is() {
         (b"PK\x03\x04archive/data.pkl".to_vec(), "pickle"),
         (b"<!DOCTYPE html><html>".to_vec(), "is not a safetensors file"),
         (as_timm(&good, Dtype::F32), "has no `c2net` metadata"),
-        (with("format", json!(2)), "has format 2, newer"),
+        (with("format", json!(3)), "has format 3, newer"),
         (with("kind", json!("checkpoint")), "is a checkpoint, not a classifier"),
         (with("size", json!(100_000)), "size is 100000"),
         (with("classes", json!(["a", "a"])), "one name of its own"),
         (edited(&good, |tensors, _| drop(tensors.remove("proxies"))), "lacks the tensor proxies"),
         (replaced("fc.bias", bias(3, 0.0)), "fc.bias has shape [3], and [2] is needed"),
         (replaced("fc.bias", bias(2, f32::NAN)), "fc.bias holds a non-finite value"),
+        (
+            edited(&good, |tensors, _| {
+                tensors.get_mut("backbone.layer4.1.conv2.weight").unwrap().2[9_000_000..][..4].fill(255)
+            }),
+            "conv2.weight holds a non-finite value",
+        ),
         (replaced("extra", bias(2, 0.0)), "holds the tensor extra"),
     ] {
         let message = load(&workspace, &bytes).err().unwrap();
         assert!(message.contains("given: ") && message.contains(cause), "{message}");
     }
+}
+
+#[test]
+fn an_opened_model_answers_as_a_loaded_one_in_less_memory_and_never_mixes_two_files() {
+    let (workspace, cpu) = (Workspace::new(), Device::cpu(2).unwrap());
+    workspace.model("model", &["a", "b"]);
+    let [loaded, opened] = [Model::load, Model::open].map(|read| read(&workspace.path("model"), &cpu).unwrap());
+    let answer = |model: &Model| {
+        let (mut workload, mut logits) = (Workload::new(model, Work::Inference, Precision::F32, 1)?, [0.0; 2]);
+        Session::new(model, SessionOptions::default())?.classify(&probe::chips(1, 32, 0), &mut logits)?;
+        c2net::Result::Ok((logits, workload.program()?.memory_bytes()))
+    };
+    let [whole, lean] = [&loaded, &opened].map(|model| answer(model).unwrap());
+    assert!(whole.0 == lean.0 && lean.1 + 40_000_000 < whole.1);
+
+    let file = std::fs::File::options().write(true).open(workspace.path("model")).unwrap();
+    file.set_modified(std::time::UNIX_EPOCH).unwrap();
+    assert!(answer(&opened).unwrap_err().to_string().contains("model: changed while it was being read"));
 }
 
 #[test]
@@ -126,7 +152,7 @@ fn backbones_load_in_any_float_type_but_not_from_another_depth() {
     for (dtype, tolerance) in [(Dtype::BF16, 4e-3), (Dtype::F16, 5e-4), (Dtype::F32, 0.0)] {
         workspace.write("timm", as_timm(&workspace.read("model"), dtype));
         target.load_backbone(&workspace.path("timm")).unwrap();
-        assert!(c2net::classifier::probe::distance(&stem(&target), &stem(&source)) <= tolerance);
+        assert!(probe::distance(&stem(&target), &stem(&source)) <= tolerance);
     }
     let deeper = Model::random(Architecture::numbered(2, Backbone::Resnet34, 32), &cpu, 0).unwrap();
     assert!(

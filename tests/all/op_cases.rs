@@ -38,6 +38,16 @@ fn avx512() {
 }
 
 #[test]
+fn avx2_vnni() {
+    small_cases_on(Isa::Avx2Vnni);
+}
+
+#[test]
+fn avx512_vnni() {
+    small_cases_on(Isa::Avx512Vnni);
+}
+
+#[test]
 fn avx512_bf16() {
     small_cases_on(Isa::Avx512Bf16);
 }
@@ -49,7 +59,7 @@ fn avx512_emulated() {
 
 #[test]
 fn every_shape_of_resnet50() {
-    for dtype in [DType::F32, DType::Bf16] {
+    for dtype in [DType::F32, DType::Bf16, DType::U8] {
         let cases = model_cases(&Architecture::numbered(23, Backbone::Resnet50, 224), dtype, 1).unwrap();
         assert_all_pass(&cases, &Device::cpu(2).unwrap());
     }
@@ -57,9 +67,9 @@ fn every_shape_of_resnet50() {
 
 #[test]
 fn every_shape_of_resnet18_with_the_widest_tiles() {
-    for (dtype, isa) in [(DType::F32, Isa::best()), (DType::Bf16, Isa::Avx512Emulated)] {
+    for dtype in [DType::F32, DType::Bf16, DType::U8] {
         let cases = model_cases(&Architecture::numbered(23, Backbone::Resnet18, 128), dtype, 4).unwrap();
-        assert_all_pass(&cases, &Device::cpu_with(2, isa).unwrap());
+        assert_all_pass(&cases, &Device::cpu_with(2, Isa::Avx512Emulated).unwrap());
     }
 }
 

@@ -45,7 +45,7 @@ impl Device {
         const CALLS: usize = 200;
         let Backend::Cpu(cpu) = self.backend() else { return Ok(None) };
         let (multiply, columns, tasks) =
-            (tile::kernel::<ROWS, 1>(cpu.isa(), dtype), tile::columns(cpu.isa()), 16 * cpu.threads());
+            (tile::Kernels::new(cpu.isa(), dtype).for_rows(ROWS), tile::columns(cpu.isa()), 16 * cpu.threads());
         let work = |_task, _thread| {
             // Each half of these words is an ordinary bf16 too. They also cover what the micro-kernel prefetches.
             let (mut words, mut sums) =

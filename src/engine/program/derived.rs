@@ -16,6 +16,8 @@ struct Derivation {
 
 pub struct Derived {
     device: Device,
+    /// Made once no input is deferred, so that a refresh allocates nothing. The buffer is its scratch.
+    bound: Option<(Sequence, Buffer)>,
     list: Vec<Derivation>,
     /// Places in the list by kernel and inputs, so that variants share their weights.
     known: HashMap<(String, Vec<usize>), usize>,
@@ -25,7 +27,7 @@ pub struct Derived {
 
 impl Derived {
     pub fn new(device: &Device) -> Self {
-        Self { device: device.clone(), list: Vec::new(), known: HashMap::new(), version: None }
+        Self { device: device.clone(), bound: None, list: Vec::new(), known: HashMap::new(), version: None }
     }
 
     /// Takes over `step` if it can, and turns its outputs into states.
@@ -48,38 +50,43 @@ impl Derived {
 
     pub fn refresh(&mut self) -> Result<()> {
         let version = Some(self.list.iter().flat_map(|derivation| &derivation.inputs).map(State::version).sum());
-        if version != self.version {
-            // A deferred filter passes through here, and so never takes memory of its own.
-            let deferred =
-                self.list.iter().filter_map(|derivation| derivation.inputs.first()).filter(|state| state.is_deferred());
-            let staging = Buffer::zeros(&self.device, deferred.map(|state| state.spec().bytes()).max().unwrap_or(0))?;
-            self.list.iter().try_for_each(|derivation| derivation.run(&self.device, &staging))?;
-            self.version = version;
+        if version == self.version {
+            return Ok(());
         }
+        let filters = self.list.iter().filter_map(|derivation| derivation.inputs.first());
+        if let Some(bytes) = filters.filter(|state| state.is_deferred()).map(|state| state.spec().bytes()).max() {
+            // A deferred filter passes through here, and so never takes memory of its own.
+            let staging = Buffer::zeros(&self.device, bytes)?;
+            self.list.chunks(1).try_for_each(|one| self.bind(one, Some(&staging))?.0.run())?;
+        } else {
+            let bound = self.bound.take().map_or_else(|| self.bind(&self.list, None), Ok)?;
+            self.bound.insert(bound).0.run()?;
+        }
+        self.version = version;
         Ok(())
     }
-}
 
-impl Derivation {
-    fn run(&self, device: &Device, staging: &Buffer) -> Result<()> {
-        let bind = |states: &[State]| -> Vec<Operand> {
-            states.iter().map(|state| Operand::new(state.spec(), state.buffer().address())).collect()
-        };
-        let mut inputs = bind(&self.inputs);
-        for (index, state) in self.inputs.iter().enumerate() {
-            if index > 0 {
-                state.load()?;
-            } else if state.stage(staging)? {
-                inputs[0].address = staging.address();
+    /// With `staging`, a deferred first input is fetched into it.
+    fn bind(&self, derivations: &[Derivation], staging: Option<&Buffer>) -> Result<(Sequence, Buffer)> {
+        let prepared = derivations
+            .iter()
+            .map(|derivation| Prepared::new(&self.device, &derivation.kernel))
+            .collect::<Result<Vec<_>>>()?;
+        let scratch =
+            Buffer::zeros(&self.device, prepared.iter().map(|prepared| prepared.scratch_bytes).max().unwrap_or(0))?;
+        let mut sequence = Sequence::new(&self.device);
+        for (derivation, prepared) in derivations.iter().zip(prepared) {
+            let operand = |state: &State| Operand::new(state.spec(), state.buffer().address());
+            let [mut inputs, outputs] =
+                [&derivation.inputs, &derivation.outputs].map(|states| states.iter().map(operand).collect::<Vec<_>>());
+            for (index, state) in derivation.inputs.iter().enumerate() {
+                match staging.filter(|_| index == 0) {
+                    Some(staging) if state.stage(staging)? => inputs[0].address = staging.address(),
+                    _ => state.load()?,
+                }
             }
+            sequence.push(prepared, &derivation.layer, Operands { inputs, outputs, scratch: scratch.address() })?;
         }
-        let prepared = Prepared::new(device, &self.kernel)?;
-        let (scratch, mut sequence) = (Buffer::zeros(device, prepared.scratch_bytes)?, Sequence::new(device));
-        sequence.push(
-            prepared,
-            &self.layer,
-            Operands { inputs, outputs: bind(&self.outputs), scratch: scratch.address() },
-        )?;
-        sequence.run()
+        Ok((sequence, scratch))
     }
 }

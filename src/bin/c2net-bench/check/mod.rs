@@ -19,6 +19,8 @@ use worker::{Card, Event, Outcome, Status};
 
 /// Tells a child process that it is the worker, and which case to start at.
 const WORKER_VARIABLE: &str = "C2NET_CHECK_FROM";
+/// An emulator to start workers under, where this machine cannot run them itself.
+const RUNNER_VARIABLE: &str = "C2NET_RUNNER";
 const FAILURES_SHOWN: usize = 12;
 
 #[derive(clap::Args)]
@@ -66,7 +68,9 @@ impl Results {
 
     /// Runs one worker for as long as it lasts.
     fn supervise(&mut self, items: &[(Group, Item)], timeout: Duration) -> Result<()> {
-        let mut command = Command::new(std::env::current_exe()?);
+        let (runner, program) = (std::env::var_os(RUNNER_VARIABLE), std::env::current_exe()?);
+        let mut command = Command::new(runner.as_deref().unwrap_or(program.as_os_str()));
+        command.args(runner.map(|_| &program));
         command.args(std::env::args_os().skip(1)).env(WORKER_VARIABLE, self.cases.len().to_string());
         let (mut child, (sender, events)) = (command.stdout(Stdio::piped()).spawn()?, channel());
         let lines = child.stdout.take().into_iter().flat_map(|pipe| BufReader::new(pipe).lines().map_while(Result::ok));

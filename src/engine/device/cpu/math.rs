@@ -56,3 +56,13 @@ pub fn row<T>(matrix: &[T], index: usize, width: usize) -> &[T] {
 pub fn row_mut<T>(matrix: &mut [T], index: usize, width: usize) -> &mut [T] {
     &mut matrix[index * width..][..width]
 }
+
+/// Starts a cache line on its way. The address need not be valid.
+#[inline(always)]
+pub fn prefetch<T>(_address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and SSE is part of x86-64.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast());
+    }
+}

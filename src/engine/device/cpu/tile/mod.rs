@@ -81,7 +81,12 @@ pub struct Kernels([Multiply; ROWS + 1 - LEAST_ROWS]);
 
 impl Kernels {
     pub fn new(isa: Isa, dtype: DType) -> Self {
-        Self([kernel::<4, 1>(isa, dtype), kernel::<5, 1>(isa, dtype), kernel::<6, 1>(isa, dtype)])
+        Self::strided::<1>(isa, dtype)
+    }
+
+    /// For rows whose consecutive words lie `STEP` apart.
+    pub fn strided<const STEP: usize>(isa: Isa, dtype: DType) -> Self {
+        Self([kernel::<4, STEP>(isa, dtype), kernel::<5, STEP>(isa, dtype), kernel::<6, STEP>(isa, dtype)])
     }
 
     /// It may compute more rows than asked, so a tile repeats its last row in the spare ones.
@@ -113,8 +118,7 @@ pub fn columns(isa: Isa) -> usize {
     }
 }
 
-/// The micro-kernel for `R` rows whose consecutive words lie `STEP` apart.
-pub fn kernel<const R: usize, const STEP: usize>(isa: Isa, dtype: DType) -> Multiply {
+fn kernel<const R: usize, const STEP: usize>(isa: Isa, dtype: DType) -> Multiply {
     use multiply::arrays;
     #[cfg(target_arch = "x86_64")]
     use multiply::x86;

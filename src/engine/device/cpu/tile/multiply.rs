@@ -3,6 +3,7 @@
 use super::{Finish, ROWS, Tile};
 use crate::engine::DType;
 use crate::engine::device::cpu::lanes::Lanes;
+use crate::engine::device::cpu::math::prefetch;
 
 // How a word is multiplied.
 pub const SINGLE: u8 = 0;
@@ -39,15 +40,6 @@ pub mod x86 {
         avx512: 4 x __m512, "avx512f,avx512bw";
         avx512_vnni: 4 x __m512, "avx512f,avx512bw,avx512vnni";
         avx512_bf16: 4 x __m512, "avx512f,avx512bw,avx512bf16";
-    }
-}
-
-#[inline(always)]
-fn prefetch<T>(_address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults, and SSE is part of x86-64.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast());
     }
 }
 

@@ -2,10 +2,13 @@
 //!
 //! [`tile`]: crate::engine::device::cpu::tile
 
+#![allow(clippy::redundant_closure, reason = "only a closure can be forced inline, into AVX2 code")]
+
 mod direct;
 mod filter_grad;
 mod pack;
 mod quantized;
+mod slab;
 mod transforms;
 mod window;
 mod winograd;

@@ -93,7 +93,7 @@ fn pack_transposed<T: Float>(op: &PackFilter, call: &mut Call<'_>) {
         // Worked out in here it is a constant; captured, it would cost a division for each weight.
         let (per_word, first, panel) = (per_word(T::DTYPE), task * columns, bytemuck::cast_slice_mut::<f32, T>(panel));
         let used = columns.min(op.channels - first);
-        if used < columns || op.taps * op.filters % per_word != 0 {
+        if used < columns || !(op.taps * op.filters).is_multiple_of(per_word) {
             panel.fill(T::zeroed());
         }
         for k in 0..op.filters {
