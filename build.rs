@@ -17,6 +17,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=kernels");
     println!("cargo::rerun-if-env-changed={}", search::FOLDER_VARIABLE);
     record_commit();
+    // The number is the C ABI's version.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libc2net.so.1");
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let mut files = Vec::new();
     for entry in fs::read_dir("kernels")? {

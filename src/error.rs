@@ -24,6 +24,11 @@ pub enum Error {
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
+    /// Whether the device stays unusable until the process starts again.
+    pub fn needs_restart(&self) -> bool {
+        matches!(self, Self::Engine(crate::engine::Error::Unavailable(_) | crate::engine::Error::Lost(_)))
+    }
+
     pub fn file(path: &Path, cause: impl Display) -> Self {
         Self::File { path: path.to_owned(), cause: cause.to_string() }
     }

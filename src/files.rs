@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 
 /// Begins the name of a file that is still being written.
 pub(crate) const PARTIAL_PREFIX: &str = ".partial-";
-const MAX_TEXT_BYTES: u64 = 1 << 20;
 
 /// Writes to a temporary name, syncs, and renames. On failure the old file is untouched.
 pub fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
@@ -32,10 +31,14 @@ pub fn write_text(path: &Path, text: &str) -> Result<()> {
 
 /// A file of at most 1 MiB, in UTF-8 or as its byte-order mark says.
 pub fn read_text(path: &Path) -> Result<String> {
+    read_text_within(path, 1)
+}
+
+pub fn read_text_within(path: &Path, mebibytes: u64) -> Result<String> {
     let mut bytes = Vec::new();
-    File::open(path).and_then(|file| file.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes)).at(path)?;
-    if bytes.len() as u64 > MAX_TEXT_BYTES {
-        return Err(Error::file(path, "is over the limit of 1 MiB for a text file"));
+    File::open(path).and_then(|file| file.take((mebibytes << 20) + 1).read_to_end(&mut bytes)).at(path)?;
+    if bytes.len() as u64 > mebibytes << 20 {
+        return Err(Error::file(path, format!("is over the limit of {mebibytes} MiB for such a file")));
     }
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
     if malformed { Err(Error::file(path, "is not UTF-8 text; save it as UTF-8")) } else { Ok(text.into_owned()) }

@@ -74,7 +74,7 @@ impl Workload {
         let labels: Vec<u32> = (0..batch).map(|image| (image % classes) as u32).collect();
         let options = SessionOptions { precision, max_batch: batch, ..SessionOptions::default() };
         let runner = match work {
-            Work::Inference => Runner::Inference(Session::with_smaller_batches(model, options, [])?),
+            Work::Inference => Runner::Inference(Session::for_whole_batches(model, options)?),
             Work::Training => Runner::Training(
                 TrainingStep::new(model, &Settings { precision, ..Settings::default() }, batch)?.into(),
             ),

@@ -72,7 +72,7 @@ fn head(r: &mut Recording, dtype: DType, batch: usize, fused: bool) -> Result<Te
         (r.input(dtype, &[batch, 7, 7, 16 + 256]), r.state(&[strip::weight_lengths(16).iter().sum()])?);
     let frm = r.state(&[frm::weight_lengths(256, 16).iter().sum()])?;
     if fused {
-        return r.tape.refine(projected, 16, strip, frm);
+        return Ok(r.tape.refine(projected, 16, strip, frm)?[0]);
     }
     let [scores, features] = r.tape.split(projected, 16)?;
     let attention = r.tape.strip_attention(scores, strip)?;

@@ -68,6 +68,8 @@ pub struct Recording {
     /// Each result with the random gradient that reaches it.
     seeds: Vec<(Tensor, Tensor)>,
     gradients: Vec<Tensor>,
+    /// Inputs that are not drawn.
+    given: Vec<(Tensor, HostTensor)>,
     /// Part of the gradient is blocked on purpose, so finite differences would disagree.
     detaches: bool,
 }
@@ -75,6 +77,12 @@ pub struct Recording {
 impl Recording {
     fn input(&mut self, dtype: DType, shape: &[usize]) -> Tensor {
         self.tape.input(Spec::new(dtype, shape))
+    }
+
+    fn given(&mut self, shape: &[usize], words: &[u32]) -> Tensor {
+        let input = self.input(DType::U32, shape);
+        self.given.push((input, HostTensor::from_fn(self.tape.spec(input).clone(), |index| words[index].into())));
+        input
     }
 
     fn variable(&mut self, dtype: DType, shape: &[usize]) -> Tensor {
@@ -90,6 +98,9 @@ impl Recording {
     /// Random contents for each input and state, from the domain of the first op that reads it.
     fn draw(&self, name: &str) -> Vec<Option<HostTensor>> {
         let draw = |(id, spec): (usize, &Spec)| {
+            if let Some((_, contents)) = self.given.iter().find(|(input, _)| input.id == id) {
+                return contents.clone();
+            }
             let reads = |node: &crate::engine::tape::Node| {
                 node.inputs.iter().position(|input| input.id == id).map(|at| node.op.domain(at))
             };
@@ -117,9 +128,16 @@ impl Case {
     /// Records the case and its gradients, and keeps every tensor that fusion leaves, so that each op is judged on
     /// the inputs that it really had.
     pub fn record(&self, device: &Device) -> Result<Recording> {
-        let (variables, seeds, gradients) = Default::default();
-        let mut recording =
-            Recording { tape: Tape::new(), device: device.clone(), variables, seeds, gradients, detaches: false };
+        let (variables, seeds, gradients, given) = Default::default();
+        let mut recording = Recording {
+            tape: Tape::new(),
+            device: device.clone(),
+            variables,
+            seeds,
+            gradients,
+            given,
+            detaches: false,
+        };
         let results = (self.record)(&mut recording)?;
         let tape = &mut recording.tape;
         if !recording.variables.is_empty() {

@@ -21,7 +21,7 @@ pub fn model_cases(architecture: &Architecture, dtype: DType, batch: usize) -> c
         Model::blank(architecture.clone(), &cpu)
     }?;
     let pixels = inference.input(Spec::new(DType::U8, &[batch, architecture.size, architecture.size, 3]));
-    model.logits(&mut inference, pixels, dtype, Branch::Main)?;
+    model.infer(&mut inference, pixels, dtype, Branch::Main)?;
     let settings = Settings { precision: dtype.into(), ..Settings::default() };
     let training =
         matches!(dtype, DType::F32 | DType::Bf16).then(|| TrainingStep::tape(&model, &settings, batch)).transpose()?;

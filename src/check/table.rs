@@ -5,6 +5,7 @@ use super::conv_table::{convolutions, cpu_convolutions};
 use crate::engine::DType::{self, Bf16, F16, F32, U8, U32};
 use crate::engine::nn::{Mode, Rule};
 use crate::engine::ops::cosine::{Goal, Pairing};
+use crate::engine::ops::crop::{Cut, Levels};
 use crate::engine::ops::input::{Augmentation, DRAWS};
 use crate::engine::ops::optimizer::Slot;
 use crate::engine::ops::{frm, strip};
@@ -31,7 +32,7 @@ pub fn small_cases(on_cuda: bool) -> Vec<Case> {
         );
     }
     cases.extend(if on_cuda { Vec::new() } else { cpu_convolutions() });
-    cases.extend([head(), losses(), optimizers()].into_iter().flatten());
+    cases.extend([crops(), head(), losses(), optimizers()].into_iter().flatten());
     cases
 }
 
@@ -109,6 +110,28 @@ fn images(dtype: DType) -> Vec<Case> {
     [(1, 1), (5, 13), (3, 56)].map(case).into()
 }
 
+fn crops() -> Vec<Case> {
+    let plain = Cut { address: 3, stride: 331, width: 37, height: 11, channels: 3, ..Cut::default() };
+    let (deep, levels) = (Cut { deep: true, ..plain }, |range, nodata| Levels { range, nodata });
+    let cuts = [
+        plain,
+        Cut::default(),
+        Cut { width: 1, height: 1, channels: 1, ..deep },
+        Cut { width: 3, height: 60, blue_first: true, ..plain },
+        Cut { width: 300, height: 2, channels: 1, levels: levels(None, Some(7.0)), ..plain },
+        Cut { height: 50, blue_first: true, ..deep },
+        Cut { channels: 1, levels: levels(Some([9000.0, 41000.0]), None), ..deep },
+    ];
+    let case = |size: usize| {
+        Case::new(format!("crop to {size}"), move |r| {
+            let (table, pool) =
+                (r.given(&[cuts.len(), Cut::WORDS], cuts.map(Cut::to_words).as_flattened()), r.input(U8, &[20_000]));
+            Ok(r.tape.crop(table, pool, size)?.into())
+        })
+    };
+    [1, 13, 48].map(case).into()
+}
+
 fn regions(dtype: DType) -> Vec<Case> {
     let case = |([n, h, w, m], channels, noisy): ([usize; 4], usize, bool)| {
         Case::new(format!("region_pool {dtype} {:?} of {channels} noise {noisy}", [n, h, w, m]), move |r| {
@@ -134,7 +157,7 @@ fn projections(dtype: DType) -> Vec<Case> {
             let (projected, strip) =
                 (r.input(dtype, &shape), r.input(F32, &[strip::weight_lengths(maps).iter().sum()]));
             let frm = r.input(F32, &[frm::weight_lengths(channels, maps).iter().sum()]);
-            Ok(vec![r.tape.refine(projected, maps, strip, frm)?])
+            Ok(r.tape.refine(projected, maps, strip, frm)?.into())
         }));
     }
     cases

@@ -29,10 +29,9 @@ pub fn model(architecture: Architecture, device: &Device, precision: Precision) 
 /// The logits of a patterned model on made-up chips.
 pub fn logits(architecture: &Architecture, device: &Device, precision: Precision, batch: usize) -> Result<Vec<f32>> {
     let model = model(architecture.clone(), device, precision)?;
-    let mut session = Session::with_smaller_batches(
+    let mut session = Session::for_whole_batches(
         &model,
         SessionOptions { precision, max_batch: batch, ..SessionOptions::default() },
-        [],
     )?;
     // On CUDA the first replay launches kernels one by one, and the second is a graph whose upload overlapped the first.
     let mut logits = vec![0.0; 2 * batch * architecture.classes.len()];

@@ -1,6 +1,6 @@
 //! Decoding that works ahead of its consumer, in bounded memory.
 
-use super::read_chip;
+use super::{Reading, read_chip};
 use crate::Result;
 use rayon::prelude::*;
 use std::path::Path;
@@ -8,8 +8,12 @@ use std::sync::mpsc::{Receiver, sync_channel};
 use std::thread::JoinHandle;
 
 /// Reads the files side by side, and keeps their order.
-pub fn read_chips<'a>(paths: impl IndexedParallelIterator<Item = &'a Path>, size: usize) -> Vec<Result<Vec<u8>>> {
-    paths.map(|path| read_chip(path, size)).collect()
+pub fn read_chips<'a>(
+    paths: impl IndexedParallelIterator<Item = &'a Path>,
+    size: usize,
+    reading: &Reading,
+) -> Vec<Result<Vec<u8>>> {
+    paths.map(|path| read_chip(path, size, reading)).collect()
 }
 
 /// An iterator that runs on a thread of its own, a bounded number of items ahead.

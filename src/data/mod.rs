@@ -1,22 +1,39 @@
-//! From files to batches of pixels. Training, evaluation and prediction all read images through [`read_chip`].
+//! From files to batches of pixels. Training, evaluation, prediction and the library all read images through [`Scene`].
 
+mod boxes;
 mod class_names;
 mod dataset;
-mod decode;
+mod geo;
 mod letterbox;
 mod loader;
+mod photo;
+mod reading;
+mod region;
+mod scene;
 mod split;
+mod tiff;
 
+pub use boxes::{BoxRow, Boxes};
 pub use class_names::read_class_names;
 pub use dataset::{ClassFolders, DataSet, Sample, find_images};
-pub use decode::{MAX_PIXELS, decode};
-pub use letterbox::letterbox;
+pub use geo::Placement;
+pub use letterbox::{letterbox, resize};
 pub use loader::{Prefetch, read_chips};
+pub use reading::Reading;
+pub use region::{Region, RegionError, Window};
+pub use scene::{BoxFrame, MAX_PIXELS, Scene};
 pub use split::{Survey, hold_out};
 
+use std::path::Path;
+
+/// The whole image in a file, upright.
+pub fn decode(path: &Path, reading: &Reading) -> crate::Result<image::RgbImage> {
+    Scene::open(path).and_then(|scene| scene.read(scene.whole(), reading))
+}
+
 /// The image in a file as `size` × `size` RGB bytes.
-pub fn read_chip(path: &std::path::Path, size: usize) -> crate::Result<Vec<u8>> {
-    Ok(letterbox(&decode(path)?, size))
+pub fn read_chip(path: &Path, size: usize, reading: &Reading) -> crate::Result<Vec<u8>> {
+    Ok(letterbox(&decode(path, reading)?, size))
 }
 
 /// The pixel of a square picture that appears at `pixel` in one of its eight flips and quarter turns. View 0 is itself.

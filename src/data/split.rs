@@ -1,7 +1,6 @@
 //! Looking at every image before training, and holding some out for validation.
 
-use super::letterbox::resize;
-use super::{Sample, decode};
+use super::{Reading, Sample, decode, resize};
 use crate::engine::device::cpu::math::dot;
 use crate::engine::random::Stream;
 use crate::progress::{Progress, Unit};
@@ -21,12 +20,11 @@ pub struct Survey(pub Vec<Thumbnail>);
 
 impl Survey {
     /// Fails with every unreadable image.
-    pub fn of(samples: &[Sample], task: &str, progress: &dyn Progress) -> Result<Self> {
+    pub fn of(samples: &[Sample], reading: &Reading, task: &str, progress: &dyn Progress) -> Result<Self> {
         progress.begin(task, Unit::Images, 0, samples.len() as u64);
         let (thumbnails, errors): (Vec<_>, Vec<_>) = samples.par_iter().partition_map(|sample| {
-            let thumbnail = decode(&sample.path).map(|image| {
-                let mut colours = [0; 3 * SIDE * SIDE];
-                resize(&image, [SIDE; 2], &mut colours, 3 * SIDE);
+            let thumbnail = decode(&sample.path, reading).map(|image| {
+                let colours = resize(&image, [SIDE; 2]);
                 std::array::from_fn(|i| (colours[3 * i..][..3].iter().map(|&c| u16::from(c)).sum::<u16>() / 3) as u8)
             });
             progress.advance(1);

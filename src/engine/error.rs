@@ -4,9 +4,15 @@ pub enum Error {
     /// An op was given tensors or settings that it cannot take.
     #[error("{op}: {problem}")]
     Usage { op: &'static str, problem: String },
-    #[error("out of memory on {device}: could not reserve {} MiB; try a smaller batch or size", .bytes >> 20)]
+    #[error("out of memory on {device}: could not reserve {} MiB; try a smaller batch or size, which needs no restart", .bytes >> 20)]
     OutOfMemory { device: &'static str, bytes: usize },
-    /// The device is missing or has failed.
+    /// A library or the driver is missing or too old, which a process finds out only once.
+    #[error("{0}, and then restart the process")]
+    Unavailable(String),
+    /// CUDA gives this error for everything from now on.
+    #[error("{0}; CUDA cannot be used again until the process restarts")]
+    Lost(String),
+    /// The device is missing, or a call to it has failed.
     #[error("{0}")]
     Device(String),
     /// The values of a deferred state could not be had.

@@ -1,7 +1,9 @@
+use crate::data::Reading;
 use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
 pub enum Backbone {
     Resnet18,
@@ -16,12 +18,21 @@ impl std::fmt::Display for Backbone {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
 pub enum HeadKind {
     C2net,
     /// The paper's baseline: mean pooling and one layer
     Linear,
+}
+
+/// What held-out images showed of a trained model.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Calibration {
+    /// It divides the logits before the softmax.
+    pub temperature: f32,
+    pub novelty_threshold: f32,
 }
 
 /// What a model file must say about itself to be rebuilt.
@@ -43,6 +54,11 @@ pub struct Architecture {
     /// n, for each class.
     pub proxies: usize,
     pub head: HeadKind,
+    /// As it was trained.
+    #[serde(flatten)]
+    pub reading: Reading,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub calibration: Option<Calibration>,
 }
 
 impl Default for Architecture {
@@ -56,6 +72,8 @@ impl Default for Architecture {
             width: 16,
             proxies: 2,
             head: HeadKind::C2net,
+            reading: Reading::default(),
+            calibration: None,
         }
     }
 }
@@ -81,6 +99,10 @@ impl Architecture {
         ];
         if let Some((name, value, range)) = limits.iter().find(|(_, value, range)| !range.contains(value)) {
             return Err(format!("{name} is {value}, and must be from {} to {}", range.start(), range.end()));
+        }
+        self.reading.validate()?;
+        if self.calibration.is_some_and(|calibration| !(0.01..=100.0).contains(&calibration.temperature)) {
+            return Err("the temperature must be from 0.01 to 100".into());
         }
         let distinct = self.classes.iter().collect::<HashSet<_>>().len() == self.classes.len();
         if distinct && self.labels().len() == self.classes.len() {

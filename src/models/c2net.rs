@@ -3,7 +3,7 @@
 //! FD-CAM makes M attention maps, and teaches them by a counterfactual and by decoupling the regions that they pool.
 //! FAM gates features with those maps, refines them (FRM), and gathers each class around its proxies.
 
-use super::{Architecture, Losses};
+use super::{Architecture, Inferred, Losses};
 use crate::engine::nn::{BatchNorm, Conv, Init, Linear, Mode, Parameters, Piece};
 use crate::engine::ops::cosine::{Goal, Pairing};
 use crate::engine::{Result, State, Tape, Tensor};
@@ -75,20 +75,24 @@ impl C2NetHead {
         Ok((tape.layer("strip").strip_attention(scores, weights)?, features))
     }
 
-    pub fn logits(&self, tape: &mut Tape, trunk: Tensor) -> Result<Tensor> {
+    pub fn proxies(&self) -> &State {
+        &self.proxies
+    }
+
+    pub fn infer(&self, tape: &mut Tape, trunk: Tensor) -> Result<Inferred> {
         let (projected, strip, frm) =
             (self.projection(tape, trunk, Mode::Inference)?, tape.state(&self.strip), tape.state(&self.frm));
-        let refined = tape.layer("strip+frm").refine(projected, self.maps, strip, frm)?;
-        let feature = self.neck.apply(tape, refined, None, false, Mode::Inference)?;
-        self.fc.apply(tape, feature)
+        let [refined, attention] = tape.layer("strip+frm").refine(projected, self.maps, strip, frm)?;
+        let embedding = self.neck.apply(tape, refined, None, false, Mode::Inference)?;
+        Ok(Inferred { logits: self.fc.apply(tape, embedding)?, embedding, attention: Some(attention) })
     }
 
     /// `Y_A`, the first term of eq. 9.
-    pub fn attention_logits(&self, tape: &mut Tape, trunk: Tensor) -> Result<Tensor> {
+    pub fn infer_by_attention(&self, tape: &mut Tape, trunk: Tensor) -> Result<Inferred> {
         let (attention, _) = self.attend(tape, trunk, Mode::Inference)?;
         let no_noise = tape.layer("regions").zeros_like(attention);
-        let local = tape.region_pool(attention, trunk, no_noise)?.local;
-        self.effect.apply(tape, local)
+        let embedding = tape.region_pool(attention, trunk, no_noise)?.local;
+        Ok(Inferred { logits: self.effect.apply(tape, embedding)?, embedding, attention: Some(attention) })
     }
 
     pub fn losses(

@@ -37,11 +37,14 @@ impl Model {
     /// For inference: on the CPU the filters stay in the file until a session packs them, which is quicker and takes
     /// less memory. So it is making the session that fails on a bad filter, or if the file has been written over.
     pub fn open(path: &Path, device: &Device) -> Result<Self> {
-        let file = TensorFile::open(path)?;
-        let model = Self::blank(Architecture::of(&file)?, device)?;
+        Self::of(&TensorFile::open(path)?, device)
+    }
+
+    pub(crate) fn of(file: &TensorFile, device: &Device) -> Result<Self> {
+        let model = Self::blank(Architecture::of(file)?, device)?;
         file.defer_all(&model.parameters.iter().collect::<Vec<_>>())?;
         match file.about::<About>(KIND)?.activation_steps {
-            Some(steps) => model.with_steps_of(&file, steps),
+            Some(steps) => model.with_steps_of(file, steps),
             None => Ok(model),
         }
     }

@@ -2,15 +2,18 @@
 
 mod architecture;
 mod c2net;
+#[cfg(feature = "download")]
+mod download;
 mod file;
 mod int8;
+mod onnx;
 mod precision;
 pub mod pretrained;
 mod resnet;
 mod tensor_file;
 mod tensor_rows;
 
-pub use architecture::{Architecture, Backbone, HeadKind};
+pub use architecture::{Architecture, Backbone, Calibration, HeadKind};
 pub use int8::{Activation, ActivationSteps};
 pub use precision::Precision;
 pub use tensor_file::TensorFile;
@@ -44,12 +47,28 @@ enum Head {
 }
 
 /// Which of the model's two classifiers answers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 pub enum Branch {
     /// The model's answer
     Main,
     /// The counterfactual branch's own answer under the real attention maps, Y_A
     Attention,
+}
+
+/// An inference pass over a batch.
+pub struct Inferred {
+    pub logits: Tensor,
+    /// What the last layer classifies.
+    pub embedding: Tensor,
+    /// `[N, side, side, maps]`
+    pub attention: Option<Tensor>,
+}
+
+impl Inferred {
+    pub fn all(self) -> impl Iterator<Item = Tensor> {
+        [self.logits, self.embedding].into_iter().chain(self.attention)
+    }
 }
 
 /// A training pass over a batch.
@@ -129,7 +148,7 @@ impl Model {
     }
 
     /// Records inference on letterboxed `pixels`, `u8[N, S, S, 3]`. `dtype` is from [`Precision::for_model`].
-    pub fn logits(&self, tape: &mut Tape, pixels: Tensor, dtype: DType, branch: Branch) -> Result<Tensor> {
+    pub fn infer(&self, tape: &mut Tape, pixels: Tensor, dtype: DType, branch: Branch) -> Result<Inferred> {
         let int8 = self.int8.as_ref().filter(|_| dtype == DType::U8);
         let views =
             tape.layer("input").views(pixels, None, NORMALISATION, if int8.is_some() { DType::F32 } else { dtype })?;
@@ -138,15 +157,39 @@ impl Model {
             None => self.backbone.apply(tape, views, Mode::Inference)?,
         };
         Ok(match (&self.head, branch) {
-            (Head::C2Net(head), Branch::Main) => head.logits(tape, trunk)?,
-            (Head::C2Net(head), Branch::Attention) => head.attention_logits(tape, trunk)?,
+            (Head::C2Net(head), Branch::Main) => head.infer(tape, trunk)?,
+            (Head::C2Net(head), Branch::Attention) => head.infer_by_attention(tape, trunk)?,
             (Head::Linear(fc), Branch::Main) => {
-                tape.layer("pool").mean_pool(trunk).and_then(|pooled| fc.apply(tape, pooled))?
+                let embedding = tape.layer("pool").mean_pool(trunk)?;
+                Inferred { logits: fc.apply(tape, embedding)?, embedding, attention: None }
             }
             (Head::Linear(_), Branch::Attention) => {
                 return Err(crate::Error::Setting("a linear head has no attention branch".into()));
             }
         })
+    }
+
+    pub fn embedding_length(&self) -> usize {
+        if let Head::C2Net(_) = self.head {
+            self.architecture.heads * self.architecture.width
+        } else {
+            self.trunk_channels()
+        }
+    }
+
+    /// The side of an attention map, and how many there are.
+    pub fn attention_shape(&self) -> [usize; 2] {
+        let [_, side, _, maps] = self.noise_shape(1);
+        [side, if let Head::C2Net(_) = self.head { maps } else { 0 }]
+    }
+
+    /// Rows as long as an embedding. A linear head has none.
+    pub fn proxies(&self) -> Result<Vec<f32>> {
+        Ok(if let Head::C2Net(head) = &self.head { head.proxies().to_vec()? } else { Vec::new() })
+    }
+
+    pub fn set_calibration(&mut self, calibration: Option<Calibration>) {
+        self.architecture.calibration = calibration;
     }
 
     /// The shape of the counterfactual's noise for so many views.

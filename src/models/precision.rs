@@ -3,7 +3,8 @@ use crate::engine::{DType, Device};
 use crate::{Error, Result};
 
 /// The type in which the backbone computes. Weights, statistics, the head and the losses stay in f32.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
 pub enum Precision {
     /// The fastest that the hardware has
@@ -18,6 +19,8 @@ pub enum Precision {
 }
 
 impl Precision {
+    pub const ALL: [Self; 5] = [Self::Auto, Self::F32, Self::Bf16, Self::F16, Self::Int8];
+
     /// The type that it names; `None` for `Auto`.
     fn named(self) -> Option<DType> {
         match self {
@@ -64,10 +67,7 @@ impl Precision {
 
 impl From<DType> for Precision {
     fn from(dtype: DType) -> Self {
-        [Self::Bf16, Self::F16, Self::Int8]
-            .into_iter()
-            .find(|precision| precision.named() == Some(dtype))
-            .unwrap_or(Self::F32)
+        Self::ALL.into_iter().find(|precision| precision.named() == Some(dtype)).unwrap_or(Self::F32)
     }
 }
 

@@ -2,24 +2,21 @@
 
 use super::Backbone;
 use crate::error::{AtPath, Error, Result};
-use crate::files::{cache_folder, write_atomically};
-use crate::progress::{Progress, Unit};
+use crate::files::cache_folder;
+use crate::progress::Progress;
 use sha2::{Digest, Sha256};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
-use std::time::Duration;
-use ureq::tls::{RootCerts, TlsConfig};
+use std::path::PathBuf;
 
 const MANIFEST: &str = include_str!("../../weights/manifest.toml");
-const MAX_BYTES: u64 = 1 << 30;
 
 #[derive(serde::Deserialize)]
 pub struct Entry {
-    repository: String,
+    pub(super) repository: String,
     revision: String,
-    sha256: Option<String>,
+    pub(super) sha256: Option<String>,
 }
 
 /// By names such as `resnet50.tv_in1k`.
@@ -38,7 +35,7 @@ impl Entry {
         cache_folder().join("weights").join(format!("{}.safetensors", self.repository.replace('/', "--")))
     }
 
-    fn url(&self) -> String {
+    pub(super) fn url(&self) -> String {
         let hub = std::env::var("HF_ENDPOINT").unwrap_or_else(|_| "https://huggingface.co".into());
         format!("{}/{}/resolve/{}/model.safetensors", hub.trim_end_matches('/'), self.repository, self.revision)
     }
@@ -68,49 +65,17 @@ impl Entry {
         Ok(path)
     }
 
-    fn download(
-        &self,
-        path: &Path,
-        progress: &dyn Progress,
-    ) -> std::result::Result<String, Box<dyn std::error::Error>> {
-        let agent = |redirects| {
-            let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build();
-            let config = ureq::Agent::config_builder().tls_config(tls).max_redirects(redirects);
-            let config = config
-                .timeout_connect(Some(Duration::from_secs(20)))
-                .timeout_recv_response(Some(Duration::from_secs(3600)));
-            config.build().new_agent()
-        };
-        let expected = match &self.sha256 {
-            Some(pinned) => pinned.clone(),
-            None => {
-                // The hub names the file's SHA-256 in the reply that redirects to its storage.
-                let reply = agent(0).head(self.url()).call()?;
-                let tag = reply.headers().get("x-linked-etag").or(reply.headers().get("etag"));
-                tag.ok_or("the hub gave no checksum")?.to_str()?.trim_matches('"').to_owned()
-            }
-        };
-        let mut reply = agent(10).get(self.url()).call()?;
-        progress.begin(
-            &format!("downloading {}", self.repository),
-            Unit::Bytes,
-            0,
-            reply.body().content_length().unwrap_or(0),
-        );
-        let written = write_atomically(path, |file| {
-            let found = copy_and_hash(reply.body_mut().with_config().limit(MAX_BYTES).reader(), file, progress)?;
-            if found == expected {
-                Ok(())
-            } else {
-                Err(io::Error::other(format!("its SHA-256 is {found}, not {expected}")))
-            }
-        });
-        progress.end();
-        Ok(written.map(|()| expected)?)
+    #[cfg(not(feature = "download"))]
+    fn download(&self, _path: &std::path::Path, _progress: &dyn Progress) -> std::result::Result<String, &str> {
+        Err("this build has no network code")
     }
 }
 
-fn copy_and_hash(mut source: impl Read, target: &mut dyn Write, progress: &dyn Progress) -> io::Result<String> {
+pub(super) fn copy_and_hash(
+    mut source: impl Read,
+    target: &mut dyn Write,
+    progress: &dyn Progress,
+) -> io::Result<String> {
     let (mut hash, mut block) = (Sha256::new(), vec![0; 1 << 16]);
     while let length @ 1.. = source.read(&mut block)? {
         hash.update(&block[..length]);

@@ -17,7 +17,7 @@ pub struct ResNet {
 }
 
 /// A convolution and its batch norm.
-struct Unit(Conv, BatchNorm);
+pub struct Unit(Conv, BatchNorm);
 
 struct Block {
     inner: Vec<Unit>,
@@ -29,6 +29,11 @@ struct Block {
 type UnitShape = (usize, usize, usize);
 
 impl Unit {
+    /// The names of the convolution and the norm, and the stride.
+    pub fn layers(&self) -> ([&str; 2], usize) {
+        ([self.0.name(), self.1.name()], self.0.stride())
+    }
+
     fn new(
         parameters: &mut Parameters,
         [conv, norm]: [String; 2],
@@ -114,6 +119,10 @@ impl ResNet {
         self.channels
     }
 
+    pub fn stem(&self) -> &Unit {
+        &self.stem
+    }
+
     /// All but the stem's.
     pub fn block_convolutions(&self) -> impl Iterator<Item = &Conv> {
         let units = self.blocks.iter().flat_map(|block| block.inner.iter().chain([&block.last]).chain(&block.shortcut));
@@ -125,7 +134,8 @@ impl ResNet {
         tape.layer(POOL).max_pool(stem, mode)
     }
 
-    fn blocks<X: Copy>(&self, x: X, mut run: impl FnMut(&Unit, X, Option<X>, bool) -> Result<X>) -> Result<X> {
+    /// Runs every unit after the stem, as [`Block::apply`] does.
+    pub fn blocks<X: Copy>(&self, x: X, mut run: impl FnMut(&Unit, X, Option<X>, bool) -> Result<X>) -> Result<X> {
         self.blocks.iter().try_fold(x, |x, block| block.apply(x, &mut run))
     }
 

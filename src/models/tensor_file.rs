@@ -9,7 +9,7 @@ use safetensors::tensor::{Dtype, Metadata, TensorInfo, TensorView};
 use serde::{Serialize, de::DeserializeOwned};
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -27,12 +27,31 @@ const MAX_HEADER_BYTES: u64 = 100_000_000;
 pub struct TensorFile(Arc<Opened>);
 
 struct Opened {
+    /// What errors call it.
     path: PathBuf,
-    file: File,
-    /// As it was when opened.
-    status: std::fs::Metadata,
+    source: Source,
     data_start: u64,
     metadata: Metadata,
+}
+
+enum Source {
+    /// With its status when it was opened.
+    File(File, std::fs::Metadata),
+    Memory(Vec<u8>),
+}
+
+impl Source {
+    /// Fails if the file has been written over since it was opened, or the weights would be of two models.
+    fn read(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
+        match self {
+            Self::Memory(all) => all.get(offset as usize..).unwrap_or_default().read_exact(bytes),
+            Self::File(file, then) => {
+                let (read, now) = (file.read_exact_at(bytes, offset), file.metadata()?);
+                let is_same = (now.len(), now.modified().ok()) == (then.len(), then.modified().ok());
+                if is_same { read } else { Err(io::Error::other("changed while it was being read")) }
+            }
+        }
+    }
 }
 
 /// What a file that does not start as safetensors do really is.
@@ -52,38 +71,52 @@ fn wrong_format(start: &[u8]) -> Option<&'static str> {
 
 impl TensorFile {
     pub fn open(path: &Path) -> Result<Self> {
-        let (file, mut start) = (File::open(path).at(path)?, Vec::new());
+        // Opening a pipe could wait for ever.
+        if !std::fs::metadata(path).at(path)?.is_file() {
+            return Err(Error::file(path, "is not a regular file"));
+        }
+        let file = File::open(path).at(path)?;
         let status = file.metadata().at(path)?;
-        (&file).take(32).read_to_end(&mut start).at(path)?;
-        let too_large = (status.len() > MAX_BYTES).then_some("is over the limit of 2 GiB for weights");
-        let is_pipe = (!status.is_file()).then_some("is not a regular file; save the weights to one first");
-        if let Some(cause) = wrong_format(&start).or(too_large).or(is_pipe) {
+        Self::new(path, status.len(), Source::File(file, status))
+    }
+
+    /// `name` stands in errors.
+    pub fn from_bytes(name: &Path, bytes: &[u8]) -> Result<Self> {
+        let (mut copy, kept) = (Vec::new(), if bytes.len() as u64 > MAX_BYTES { &bytes[..32] } else { bytes });
+        copy.try_reserve_exact(kept.len())
+            .map_err(|_| crate::engine::Error::OutOfMemory { device: "the CPU", bytes: kept.len() })?;
+        copy.extend_from_slice(kept);
+        Self::new(name, bytes.len() as u64, Source::Memory(copy))
+    }
+
+    fn new(path: &Path, length: u64, source: Source) -> Result<Self> {
+        let mut start = vec![0; length.min(32) as usize];
+        source.read(0, &mut start).at(path)?;
+        let too_large = (length > MAX_BYTES).then_some("is over the limit of 2 GiB for weights");
+        if let Some(cause) = wrong_format(&start).or(too_large) {
             return Err(Error::file(path, cause));
         }
         let damaged = |cause: &dyn std::fmt::Display| Error::file(path, format!("is truncated or damaged ({cause})"));
-        let header_length = start.first_chunk().map_or(0, |&bytes| u64::from_le_bytes(bytes));
-        let mut header = vec![0; header_length.min(MAX_HEADER_BYTES) as usize];
-        file.read_exact_at(&mut header, 8).map_err(|_| damaged(&"its header is cut short"))?;
-        let metadata: Metadata = serde_json::from_slice(&header).map_err(|cause| damaged(&cause))?;
-        let (data_start, length) = (8 + header_length, (8 + header_length).saturating_add(metadata.data_len() as u64));
-        if length != status.len() {
-            return Err(damaged(&format!("it has {} bytes, and its header describes {length}", status.len())));
+        let data_start = 8 + start.first_chunk().map_or(0, |&bytes| u64::from_le_bytes(bytes));
+        if data_start > length.min(MAX_HEADER_BYTES) {
+            return Err(damaged(&"its header is cut short, or too long"));
         }
-        Ok(Self(Arc::new(Opened { path: path.to_owned(), file, status, data_start, metadata })))
+        let mut header = vec![0; data_start as usize - 8];
+        source.read(8, &mut header).at(path)?;
+        let metadata: Metadata = serde_json::from_slice(&header).map_err(|cause| damaged(&cause))?;
+        let described = data_start.saturating_add(metadata.data_len() as u64);
+        if described != length {
+            return Err(damaged(&format!("it has {length} bytes, and its header describes {described}")));
+        }
+        Ok(Self(Arc::new(Opened { path: path.to_owned(), source, data_start, metadata })))
     }
 
     pub fn error(&self, cause: impl std::fmt::Display) -> Error {
         Error::file(&self.0.path, cause)
     }
 
-    /// Fails if the file has been written over since it was opened, or the weights would be of two models.
     pub(super) fn read_data(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        let Opened { path, file, status, data_start, .. } = &*self.0;
-        let (read, now) = (file.read_exact_at(bytes, data_start + offset as u64), file.metadata().at(path)?);
-        if (now.len(), now.modified().ok()) != (status.len(), status.modified().ok()) {
-            return Err(self.error("changed while it was being read"));
-        }
-        read.at(path)
+        self.0.source.read(self.0.data_start + offset as u64, bytes).at(&self.0.path)
     }
 
     /// The description of a file that must be of this `kind`.
@@ -135,12 +168,14 @@ impl TensorFile {
 
     /// The same, but filters are read when they are first needed.
     pub(super) fn defer_all(&self, parameters: &[&Parameter]) -> Result<()> {
-        for parameter in parameters {
-            if parameter.is_filter() {
-                parameter.state.defer(TensorRows::new(self, parameter.name(), &parameter.pieces[0].shape)?)?;
-            } else {
-                parameter.state.write(&parameter.from_pieces(|piece| self.tensor(&piece.name, &piece.shape))?)?;
-            }
+        // The filters first, or writing the others would bring in the huge pages around them.
+        let (filters, others): (Vec<&Parameter>, Vec<_>) =
+            parameters.iter().partition(|parameter| parameter.is_filter());
+        for filter in filters {
+            filter.state.defer(TensorRows::new(self, filter.name(), &filter.pieces[0].shape)?)?;
+        }
+        for other in others {
+            other.state.write(&other.from_pieces(|piece| self.tensor(&piece.name, &piece.shape))?)?;
         }
         let pieces = || parameters.iter().flat_map(|parameter| &parameter.pieces);
         let stray = self.names().into_iter().find(|name| pieces().all(|piece| piece.name != *name));

@@ -5,7 +5,7 @@ use super::folder::{CHECKPOINT, CONFIG, MODEL, REPORT, RunFolder, SPLIT};
 use super::sampling::epoch_order;
 use super::splits::Splits;
 use super::{Settings, TrainingStep};
-use crate::classifier::{Session, SessionOptions};
+use crate::classifier::{Judge, LEAST_TO_CALIBRATE, Session, SessionOptions};
 use crate::data::{Prefetch, Sample, read_chips, read_class_names};
 use crate::engine::Device;
 use crate::engine::nn::Parameter;
@@ -116,8 +116,10 @@ impl Training {
 
         let batch = settings.batch.min(splits.train.len());
         let step = TrainingStep::new(&model, &settings, batch)?;
-        let session =
-            Session::new(&model, SessionOptions { precision: settings.precision, ..SessionOptions::default() })?;
+        let session = Session::new(
+            &model,
+            SessionOptions { precision: settings.precision, details: true, ..SessionOptions::default() },
+        )?;
         let recipe =
             ClassifierRecipe { settings, splits, fingerprint, model, batch, step, next_is_loaded: false, session };
         if let Some(file) = checkpoint {
@@ -151,6 +153,7 @@ impl Training {
         if epochs::train(recipe, schedule, &mut self.position, &self.folder, stop, progress)? == Ending::Interrupted {
             return Ok(Ending::Interrupted);
         }
+        recipe.calibrate(progress)?;
         recipe.model.save(&self.folder.file(MODEL))?;
         let mut report =
             Report { model: recipe.model.architecture(), history: Some(&self.position.history), scores: Vec::new() };
@@ -172,6 +175,25 @@ impl Training {
 }
 
 impl ClassifierRecipe {
+    fn calibrate(&mut self, progress: &dyn Progress) -> Result<()> {
+        let (samples, mut logits, mut embeddings) = (&self.splits.validation, Vec::new(), Vec::new());
+        self.session.read_and_describe(samples, "calibrating", progress, |batch| {
+            logits.extend(batch.logits);
+            embeddings.extend(batch.embeddings);
+        })?;
+        let labels: Vec<usize> = samples.iter().map(|sample| sample.label).collect();
+        let calibration = Judge::of(&self.model)?.calibrate(&logits, &embeddings, &labels);
+        progress.note(&match calibration {
+            Some(found) => format!(
+                "calibrated: temperature {:.2}, novelty threshold {:.3}",
+                found.temperature, found.novelty_threshold
+            ),
+            None => format!("not calibrated, which takes {LEAST_TO_CALIBRATE} validation images"),
+        });
+        self.model.set_calibration(calibration);
+        Ok(())
+    }
+
     fn tensors(&self) -> Vec<Parameter> {
         self.model.parameters().iter().cloned().chain(self.step.optimizer().moments()).collect()
     }
@@ -191,8 +213,9 @@ impl Recipe for ClassifierRecipe {
         let (order, size) = (epoch_order(&self.splits.train, self.settings.balance, stream), self.settings.size);
         let batches: Vec<Vec<Sample>> =
             order.chunks_exact(self.batch).skip(skip as usize).map(<[Sample]>::to_vec).collect();
+        let reading = self.settings.reading();
         let read = move |batch: Vec<Sample>| {
-            let chips = read_chips(batch.par_iter().map(|sample| sample.path.as_path()), size);
+            let chips = read_chips(batch.par_iter().map(|sample| sample.path.as_path()), size, &reading);
             Ok((
                 chips.into_iter().collect::<Result<Vec<_>>>()?.concat(),
                 batch.iter().map(|sample| sample.label as u32).collect(),

@@ -1,5 +1,6 @@
 //! Every setting of a run, and how the preset, a config file and the command line combine into them.
 
+use crate::data::Reading;
 use crate::engine::nn::{Rule, Schedule};
 use crate::engine::ops::input::Augmentation;
 use crate::error::{AtPath, Error, Result};
@@ -9,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 use toml::Table;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
 pub enum Preset {
     /// AdamW for 30 epochs, with label smoothing
@@ -18,7 +20,8 @@ pub enum Preset {
     Paper,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
 pub enum OptimizerKind {
     Adamw,
@@ -39,6 +42,9 @@ pub struct Settings {
     pub pretrained: String,
     pub init: Option<PathBuf>,
     pub class_names: Option<PathBuf>,
+    pub bands: Option<[u16; 3]>,
+    pub range: Option<[f64; 2]>,
+    pub nodata: Option<f64>,
     pub val_fraction: f64,
     pub epochs: u32,
     pub batch: usize,
@@ -76,6 +82,9 @@ impl Default for Settings {
             pretrained: "tv_in1k".into(),
             init: None,
             class_names: None,
+            bands: None,
+            range: None,
+            nodata: None,
             val_fraction: 0.1,
             epochs: 30,
             batch: 16,
@@ -142,9 +151,17 @@ impl Settings {
         let named = Self::default().with(given)?;
         let mut base = if named.preset == Preset::Paper { Self::paper() } else { Self::default() };
         if let Some(init) = &named.init {
-            let Architecture { backbone, size, head, heads, width, proxies, .. } =
-                Architecture::of(&TensorFile::open(init)?)?;
-            base = Self { backbone, size, head, heads, width, proxies, ..base };
+            let Architecture {
+                backbone,
+                size,
+                head,
+                heads,
+                width,
+                proxies,
+                reading: Reading { bands, range, nodata },
+                ..
+            } = Architecture::of(&TensorFile::open(init)?)?;
+            base = Self { backbone, size, head, heads, width, proxies, bands, range, nodata, ..base };
         }
         let settings = base.with(given)?;
         settings.validate().map_err(Error::Setting)?;
@@ -215,7 +232,22 @@ impl Settings {
 
     pub fn architecture(&self, classes: Vec<String>, class_names: Option<Vec<String>>) -> Architecture {
         let Self { backbone, size, head, heads, width, proxies, .. } = *self;
-        Architecture { classes, class_names, backbone, size, heads, width, proxies, head }
+        Architecture {
+            classes,
+            class_names,
+            backbone,
+            size,
+            heads,
+            width,
+            proxies,
+            head,
+            reading: self.reading(),
+            calibration: None,
+        }
+    }
+
+    pub(super) fn reading(&self) -> Reading {
+        Reading { bands: self.bands, range: self.range, nodata: self.nodata }
     }
 
     pub(super) fn augmentation(&self) -> Augmentation {

@@ -39,8 +39,12 @@ impl Splits {
 
     /// Decodes every image, and holds out a validation split if there is none. Returns the training data's fingerprint.
     pub fn check_and_divide(&mut self, settings: &Settings, progress: &dyn Progress) -> Result<String> {
-        let survey =
-            Survey::of(&[&self.train[..], &self.validation, &self.test].concat(), "checking images", progress)?;
+        let survey = Survey::of(
+            &[&self.train[..], &self.validation, &self.test].concat(),
+            &settings.reading(),
+            "checking images",
+            progress,
+        )?;
         let fingerprint = survey.fingerprint(&[&self.train[..], &self.validation].concat());
         if self.validation.is_empty() {
             let mut held = hold_out(&self.train, &survey, settings.val_fraction, settings.seed.into()).into_iter();

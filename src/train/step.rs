@@ -1,6 +1,6 @@
 use super::Settings;
 use crate::Result;
-use crate::classifier::ranked;
+use crate::classifier::best;
 use crate::engine::nn::{Optimizer, Step};
 use crate::engine::ops::input::{DRAWS, random_key};
 use crate::engine::{DType, Program, Spec, Tape, Tensor};
@@ -128,7 +128,7 @@ impl TrainingStep {
         }
         self.program.read(self.handles.logits, &mut self.logits)?;
         let rows = self.logits.chunks_exact(self.logits.len() / self.labels.len()).zip(&self.labels);
-        let right = rows.filter(|&(logits, &label)| ranked(logits)[0].0 == label as usize).count();
+        let right = rows.filter(|&(logits, &label)| best(logits) == label as usize).count();
         measures.push(("train_accuracy".into(), right as f64 / self.labels.len() as f64));
         Ok(measures)
     }

@@ -34,7 +34,7 @@ fn predict_keeps_the_order_and_goes_on_past_bad_files() {
     let folder = (0..11).map(|index| format!("data/10/{index}.png")).collect::<Vec<_>>().join(" ");
     assert_eq!(paths.join(" "), format!("data/tug/3.png bad.jpg {folder} missing.png hollow"));
     let keys = |answer: &Value| answer.as_object().unwrap().keys().cloned().collect::<Vec<_>>().join(" ");
-    assert_eq!([keys(&answers[0]), keys(&answers[1])], ["path label probability top logits", "path error"]);
+    assert_eq!([keys(&answers[0]), keys(&answers[1])], ["path label probability top logits novelty", "path error"]);
 
     let (answer, logits) = (&answers[12], logits(&answers[12]));
     let best = (0..3).max_by(|&a, &b| logits[a].total_cmp(&logits[b])).unwrap();
@@ -84,7 +84,7 @@ fn names_stay_text_in_csv() {
     workspace.write("=a,\"b\".png", workspace.read("data/10/0.png"));
     let run = workspace.c2net("predict model =a,\"b\".png @gone --format csv --logits --top-k 9").fails(1, &["@gone"]);
     let mut csv = csv::Reader::from_reader(run.stdout.as_bytes());
-    let header = "path label probability label_2 probability_2 label_3 probability_3 logit_2 logit_10 logit_tug error";
+    let header = "path label probability label_2 probability_2 label_3 probability_3 logit_2 logit_10 logit_tug error novelty novel";
     assert_eq!(csv.headers().unwrap().iter().collect::<Vec<_>>().join(" "), header);
     let rows: Vec<_> = csv.records().map(Result::unwrap).collect();
     assert_eq!([&rows[0][0], &rows[0][10], &rows[1][0], &rows[1][1]], ["'=a,\"b\".png", "", "'@gone", ""]);

@@ -24,7 +24,7 @@ fn model_tapes() -> Vec<Tape> {
             for batch in [1, 16, 256] {
                 let mut tape = Tape::new();
                 let views = tape.input(Spec::new(DType::U8, &[batch, size, size, 3]));
-                let logits = model.logits(&mut tape, views, dtype, Branch::Main).unwrap();
+                let logits = model.infer(&mut tape, views, dtype, Branch::Main).unwrap().logits;
                 tape.output(logits);
                 tapes.push(tape);
             }

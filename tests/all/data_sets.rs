@@ -55,7 +55,7 @@ fn a_turned_copy_stays_with_its_original() {
             samples.push(Sample { path: workspace.path(&format!("{index}.{name}")), label: 0 });
         }
     }
-    let held = hold_out(&samples, &Survey::of(&samples, "", &Silent).unwrap(), 0.5, 0);
+    let held = hold_out(&samples, &Survey::of(&samples, &Default::default(), "", &Silent).unwrap(), 0.5, 0);
     assert!(held.iter().filter(|&&held| held).count() == 12 && held.chunks(2).all(|pair| pair[0] == pair[1]));
 }
 

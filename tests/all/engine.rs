@@ -142,8 +142,8 @@ fn inference_folds_every_norm_that_follows_a_convolution_and_drops_dead_ops() {
     let model = Model::random(Architecture::numbered(4, Backbone::Resnet18, 32), &Device::cpu(1).unwrap(), 0).unwrap();
     let mut tape = Tape::new();
     let views = tape.input(Spec::new(DType::U8, &[1, 32, 32, 3]));
-    let [logits, _unused] =
-        [Branch::Main, Branch::Attention].map(|branch| model.logits(&mut tape, views, DType::F32, branch).unwrap());
+    let [logits, _unused] = [Branch::Main, Branch::Attention]
+        .map(|branch| model.infer(&mut tape, views, DType::F32, branch).unwrap().logits);
     tape.output(logits);
     let steps = lower(tape, Target::Cuda).steps;
     let count = |kernel: &str| steps.iter().filter(|step| format!("{:?}", step.kernel).starts_with(kernel)).count();

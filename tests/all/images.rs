@@ -16,7 +16,7 @@ fn noise(width: u32, height: u32) -> RgbImage {
 fn decoded(bytes: &[u8]) -> Result<RgbImage, String> {
     let workspace = Workspace::new();
     workspace.write("misnamed.gif", bytes);
-    decode(&workspace.path("misnamed.gif")).map_err(|error| error.to_string())
+    decode(&workspace.path("misnamed.gif"), &Default::default()).map_err(|error| error.to_string())
 }
 
 const LOSSLESS: [ImageFormat; 4] = [ImageFormat::Png, ImageFormat::Bmp, ImageFormat::Tiff, ImageFormat::WebP];
@@ -25,8 +25,7 @@ const LOSSLESS: [ImageFormat; 4] = [ImageFormat::Png, ImageFormat::Bmp, ImageFor
 fn formats_are_told_by_content_and_grey_repeats() {
     let colour = DynamicImage::from(noise(13, 7));
     for picture in [colour.clone(), colour.to_luma8().into(), colour.to_rgba8().into()] {
-        // This encoder does not say that a TIFF's fourth band is alpha.
-        for format in LOSSLESS.into_iter().filter(|&format| format != ImageFormat::Tiff || !picture.has_alpha()) {
+        for format in LOSSLESS {
             assert!(
                 decoded(&encode(&picture, format)).unwrap() == picture.to_rgb8(),
                 "{format:?} {:?}",
@@ -88,18 +87,15 @@ fn a_truncated_file_is_an_error_or_has_lost_no_pixel() {
 }
 
 #[test]
-fn what_would_be_misread_is_refused() {
-    let deep = DynamicImage::from(noise(4, 4)).to_rgb16().into();
-    for format in [ImageFormat::Png, ImageFormat::Tiff] {
-        assert!(decoded(&encode(&deep, format)).unwrap_err().contains("more than 8 bits"));
+fn bytes_saved_in_16_bits_are_bytes() {
+    let picture = DynamicImage::from(noise(9, 4));
+    for deep in [picture.to_rgb16().into(), picture.to_rgba16().into()] {
+        assert!(decoded(&encode(&deep, ImageFormat::Png)).unwrap() == noise(9, 4));
     }
-    let mut four_bands = std::io::Cursor::new(Vec::new());
-    let mut encoder = tiff::encoder::TiffEncoder::new(&mut four_bands).unwrap();
-    let mut bands = encoder.new_image::<tiff::encoder::colortype::RGB8>(2, 2).unwrap();
-    bands.extra_samples(&[tiff::tags::ExtraSamples::Unspecified]).unwrap();
-    bands.write_data(&[9; 16]).unwrap();
-    assert!(decoded(four_bands.get_ref()).unwrap_err().contains("TIFF of a kind that is not read"));
+}
 
+#[test]
+fn an_oversized_image_is_refused_from_its_header() {
     let mut huge = encode(&noise(2, 2).into(), ImageFormat::Bmp);
     huge[18..26].copy_from_slice(bytemuck::cast_slice(&[30_000_u32, 30_000]));
     assert!(decoded(&huge).unwrap_err().contains("misnamed.gif: is 30000×30000, over the limit of 500 megapixels"));

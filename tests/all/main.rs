@@ -1,6 +1,8 @@
 //! The integration tests, in one executable so that they link once.
 
 mod bench;
+mod boxes;
+mod c_abi;
 mod commands;
 mod cuda_bench;
 mod cuda_compile;
@@ -11,9 +13,11 @@ mod downloads;
 mod engine;
 mod images;
 mod int8;
+mod library;
 mod model_files;
 mod op_cases;
 mod pytorch;
 mod simulator;
 mod support;
+mod tiffs;
 mod training;

@@ -28,6 +28,30 @@ pub fn nvidia_folder(test: &str) -> Option<PathBuf> {
     found
 }
 
+/// Whether it is installed. Without it a test is skipped.
+pub fn program(name: &str) -> bool {
+    let found = Command::new(name).arg("--version").output().is_ok();
+    if !found {
+        skipped(&format!("what needs {name}, which is not installed"));
+    }
+    found
+}
+
+/// A script of `tests/oracles`, with the Python packages that `scripts/test` installs for them.
+pub fn oracle(workspace: &Workspace, script: &str, arguments: &str) -> Option<Command> {
+    let Some(packages) = std::env::var_os("C2NET_ORACLES") else {
+        assert!(std::env::var_os("CI").is_none(), "C2NET_ORACLES is not set");
+        skipped(&format!("what needs {script}: C2NET_ORACLES does not name its packages; run scripts/test"));
+        return None;
+    };
+    let mut command = workspace.command("python3", "");
+    command
+        .arg(format!("{}/tests/oracles/{script}", env!("CARGO_MANIFEST_DIR")))
+        .args(arguments.split_whitespace())
+        .env("PYTHONPATH", packages);
+    Some(command)
+}
+
 pub struct Finished {
     pub status: Option<i32>,
     pub stdout: String,
@@ -132,7 +156,17 @@ impl Workspace {
 
 pub fn encode(picture: &DynamicImage, format: ImageFormat) -> Vec<u8> {
     let mut bytes = std::io::Cursor::new(Vec::new());
-    picture.write_to(&mut bytes, format).unwrap();
+    if format == ImageFormat::Tiff {
+        use tiff::encoder::{TiffEncoder, colortype};
+        let (mut encoder, (width, height)) =
+            (TiffEncoder::new(&mut bytes).unwrap(), (picture.width(), picture.height()));
+        match picture.as_luma8() {
+            Some(grey) => encoder.write_image::<colortype::Gray8>(width, height, grey).unwrap(),
+            None => encoder.write_image::<colortype::RGB8>(width, height, &picture.to_rgb8()).unwrap(),
+        }
+    } else {
+        picture.write_to(&mut bytes, format).unwrap();
+    }
     bytes.into_inner()
 }
 

@@ -21,6 +21,8 @@ using simulator::gridDim;
 using simulator::threadIdx;
 
 inline void __syncthreads() { simulator::block_barrier(); }
+// Fibres switch only at barriers and shuffles.
+inline void atomicAdd(unsigned* count, unsigned more) { *count += more; }
 inline void await_inputs() {}
 inline float __shfl_xor_sync(unsigned mask, float value, int distance) { return simulator::shuffle_xor(mask, value, distance); }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }

@@ -4,6 +4,7 @@
 //   SIMULATOR_CAPABILITY  90 for sm_90          SIMULATOR_DRIVER  13000 for CUDA 13.0
 //   SIMULATOR_MEMORY      the card's bytes      SIMULATOR_LOG     a file that gets a line for each event
 //   SIMULATOR_SKIP, SIMULATOR_CRASH, SIMULATOR_HANG   kernels whose names hold this do nothing, abort or never end
+//   SIMULATOR_REFUSE_LAUNCHES  graphs do not launch    SIMULATOR_FAULT  every wait reports a kernel's illegal address
 #include <cuda.h>
 #include <elf.h>
 #include <unistd.h>
@@ -127,6 +128,12 @@ CUresult cuMemFree(CUdeviceptr address) {
     require(allocations.count(address), "freeing what is not allocated");
     allocated_bytes -= allocations.extract(address).mapped();
     return std::free(reinterpret_cast<void*>(address)), CUDA_SUCCESS;
+}
+
+CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr address) {
+    require(attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER, "an attribute that is not simulated");
+    if (!holds(allocations, reinterpret_cast<void*>(address), 1)) return CUDA_ERROR_INVALID_VALUE;
+    return *static_cast<CUdeviceptr*>(value) = address, CUDA_SUCCESS;
 }
 
 CUresult cuMemHostAlloc(void** memory, size_t bytes, unsigned flags) {

@@ -82,6 +82,8 @@ template <class Object> CUresult make(Object** handle, Object object) {
 
 template <class Object> CUresult destroy(Object* handle) { return require_context(), --live_objects, delete handle, CUDA_SUCCESS; }
 
+CUresult waited() { return setting("SIMULATOR_FAULT").empty() ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_ADDRESS; }
+
 Work wait_for(CUevent event) {
     return [stream = event->stream, position = event->position] { if (streams.count(stream)) stream->run_until(position); };
 }
@@ -114,12 +116,12 @@ void finish_all() {
 
 CUresult cuStreamCreate(CUstream* stream, unsigned) { return make(stream, {}), streams.insert(*stream), CUDA_SUCCESS; }
 CUresult cuStreamDestroy(CUstream stream) { return stream->run_until(stream->queued()), streams.erase(stream), destroy(stream); }
-CUresult cuStreamSynchronize(CUstream stream) { return require_no_capture(), stream->run_until(stream->queued()), note("synchronise"), CUDA_SUCCESS; }
+CUresult cuStreamSynchronize(CUstream stream) { return require_no_capture(), stream->run_until(stream->queued()), note("synchronise"), waited(); }
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) { return require_no_capture(), enqueue(stream, wait_for(event)), CUDA_SUCCESS; }
 
 CUresult cuEventCreate(CUevent* event, unsigned flags) { return make(event, {!(flags & CU_EVENT_DISABLE_TIMING)}); }
 CUresult cuEventDestroy(CUevent event) { return wait_for(event)(), destroy(event); }
-CUresult cuEventSynchronize(CUevent event) { return require_no_capture(), wait_for(event)(), note("synchronise event"), CUDA_SUCCESS; }
+CUresult cuEventSynchronize(CUevent event) { return require_no_capture(), wait_for(event)(), note("synchronise event"), waited(); }
 
 CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags) {
     require(is_capturing(stream) == (flags == CU_EVENT_RECORD_EXTERNAL), "only an external event can be timed in a graph, and only a graph takes one");
@@ -159,6 +161,7 @@ CUresult cuGraphDestroy(CUgraph graph) { return destroy(graph); }
 CUresult cuGraphExecDestroy(CUgraphExec executable) { return destroy(executable); }
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+    if (!setting("SIMULATOR_REFUSE_LAUNCHES").empty()) return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
     note("graph");
     for (const Work& work : executable->work) enqueue(stream, work);
     return CUDA_SUCCESS;

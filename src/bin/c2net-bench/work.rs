@@ -62,6 +62,8 @@ pub struct Subject {
     pub precision: String,
     pub batch: usize,
     pub graph: bool,
+    #[serde(skip)]
+    pub reading: c2net::Reading,
 }
 
 impl std::fmt::Display for Subject {
@@ -103,7 +105,8 @@ impl WorkArgs {
     }
 
     pub fn subject(&self, model: &Model, dtype: DType, batch: usize) -> Subject {
-        let (Architecture { backbone, head, size, .. }, device) = (model.architecture().clone(), model.device());
+        let (Architecture { backbone, head, size, reading, .. }, device) =
+            (model.architecture().clone(), model.device());
         let graph = device.is_cuda() && !self.no_graph;
         Subject {
             device: device.to_string(),
@@ -114,6 +117,7 @@ impl WorkArgs {
             precision: Precision::from(dtype).to_string(),
             batch,
             graph,
+            reading,
         }
     }
 }

@@ -26,6 +26,8 @@ pub struct Args {
     /// Which of the model's classifiers to score
     #[arg(long, default_value = "main")]
     branch: Branch,
+    #[command(flatten)]
+    reading: c2net::Reading,
 }
 
 pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
@@ -44,6 +46,7 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
         precision: device_args.precision()?,
         tta: args.tta,
         branch: args.branch,
+        reading: args.reading,
         ..SessionOptions::default()
     };
     say(&format!("scoring {} in {}", split.folder.display(), settled_precision(options.precision, &model)?));

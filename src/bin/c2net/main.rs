@@ -3,6 +3,7 @@
 mod bars;
 mod doctor;
 mod eval;
+mod export;
 mod predict;
 mod quantize;
 #[path = "../shared/mod.rs"]
@@ -32,6 +33,8 @@ enum Command {
     Predict(predict::Args),
     /// Make an int8 model, for faster inference on the CPU
     Quantize(quantize::Args),
+    /// Write a model as ONNX
+    Export(export::Args),
     /// Show what this machine offers, and test it
     Doctor,
 }
@@ -43,6 +46,7 @@ fn main() -> ExitCode {
         Command::Eval(args) => eval::run(&args, &device),
         Command::Predict(args) => predict::run(&args, &device),
         Command::Quantize(args) => quantize::run(&args, &device),
+        Command::Export(args) => export::run(&args, &device),
         Command::Doctor => doctor::run(&device),
     })
 }

@@ -3,7 +3,7 @@ use crate::shared::{DeviceArgs, say, table, tuned, usage};
 use anyhow::Result;
 use c2net::Error;
 use c2net::classifier::{Session, SessionOptions, calibrate};
-use c2net::data::{DataSet, Sample, read_chip};
+use c2net::data::{DataSet, Reading, Sample, read_chip};
 use c2net::engine::random::Stream;
 use c2net::models::{Model, Precision};
 use c2net::progress::{Progress, Unit};
@@ -23,6 +23,8 @@ pub struct Args {
     /// The most training images to calibrate on
     #[arg(long, value_name = "N", default_value = "256", value_parser = clap::value_parser!(u32).range(1..))]
     images: u32,
+    #[command(flatten)]
+    reading: Reading,
 }
 
 /// Up to `count` of them, taking from each class in turn so that the rare ones are seen.
@@ -36,11 +38,6 @@ fn spread_over_classes(mut samples: Vec<Sample>, classes: usize, count: usize) -
     let mut turns: Vec<(usize, Sample)> = samples.into_iter().map(turn).collect();
     turns.sort_by_key(|&(turn, _)| turn);
     turns.into_iter().take(count).map(|(_, sample)| sample).collect()
-}
-
-fn predict(model: &Model, precision: Precision, samples: &[Sample], bars: &Bars) -> c2net::Result<Vec<usize>> {
-    let mut session = Session::new(model, SessionOptions { precision, ..SessionOptions::default() })?;
-    session.predict(samples, &format!("scoring in {precision}"), bars)
 }
 
 pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
@@ -63,17 +60,27 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
     let architecture = model.architecture().clone();
     let (classes, samples) = (&architecture.classes, scored.samples(&architecture.classes, "the model")?);
 
+    let reading = args.reading.or(architecture.reading);
+    reading.validate().map_err(Error::Setting)?;
+    let predict = |model: &Model, precision: Precision| {
+        Session::new(model, SessionOptions { precision, reading, ..SessionOptions::default() })?.predict(
+            &samples,
+            &format!("scoring in {precision}"),
+            &bars,
+        )
+    };
+
     let chosen = spread_over_classes(train.samples(classes, "the model")?, classes.len(), args.images as usize);
     bars.begin("calibrating", Unit::Images, 0, chosen.len() as u64);
     let steps = calibrate(
         &model,
-        chosen.iter().map(|sample| read_chip(&sample.path, architecture.size)).inspect(|_| bars.advance(1)),
+        chosen.iter().map(|sample| read_chip(&sample.path, architecture.size, &reading)).inspect(|_| bars.advance(1)),
     );
     bars.end();
-    let (steps, before) = (steps?, predict(&model, Precision::F32, &samples, &bars)?);
+    let (steps, before) = (steps?, predict(&model, Precision::F32)?);
     let cpu = if model.device().is_cuda() { device_args.cpu(device_args.threads())? } else { model.device().clone() };
     let model = Model::load(&args.model, &cpu)?.quantized(steps)?;
-    let after = predict(&model, Precision::Int8, &samples, &bars)?;
+    let after = predict(&model, Precision::Int8)?;
     model.save(&args.out)?;
     say(&format!(
         "calibrated on {} images of {}, and wrote {}",

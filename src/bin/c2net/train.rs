@@ -25,6 +25,8 @@ pub struct Args {
     config: Option<PathBuf>,
     #[command(flatten)]
     given: Given,
+    #[command(flatten)]
+    reading: c2net::Reading,
 }
 
 /// Named as in [`Settings`].
@@ -74,6 +76,7 @@ struct Given {
 pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
     let mut given = args.config.as_deref().map(Settings::read_config).transpose()?.unwrap_or_default();
     given.extend(Settings::anchor_paths(toml::Table::try_from(&args.given)?, Path::new("")));
+    given.extend(toml::Table::try_from(args.reading)?);
     if !device_args.precision.is_empty() {
         given.insert("precision".into(), toml::Value::try_from(device_args.precision()?)?);
     }

@@ -41,6 +41,12 @@ impl Buffer {
         }
     }
 
+    pub fn expect_use(&self, used: bool) {
+        if let Memory::Host(pages) = &self.memory {
+            pages.expect_use(used);
+        }
+    }
+
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
         assert!(offset + bytes.len() <= self.bytes);
         let _turn = self.device.take_turn();

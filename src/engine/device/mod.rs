@@ -45,6 +45,14 @@ impl Device {
         Ok(Self::new(Backend::Cuda(Cuda::new(ordinal, options)?.into())))
     }
 
+    /// Other threads, or another stream, that can read this device's memory while it works.
+    pub(crate) fn sibling(&self, threads: usize) -> Result<Self> {
+        match self.backend() {
+            Backend::Cpu(cpu) => Self::cpu_with(threads, cpu.isa()),
+            Backend::Cuda(cuda) => Ok(Self::new(Backend::Cuda(cuda.sibling()?.into()))),
+        }
+    }
+
     fn new(backend: Backend) -> Self {
         Self(Arc::new(Shared { backend, turn: Mutex::new(()) }))
     }

@@ -61,6 +61,7 @@ impl State {
     /// On the CPU, a state that is only ever packed into another form then takes no memory. No program may be using it.
     pub(crate) fn defer(&self, source: impl Deferred + 'static) -> Result<()> {
         *self.deferred() = Some(Box::new(source));
+        self.buffer().expect_use(false);
         self.mark_written();
         if self.buffer().device().is_cuda() { self.load() } else { Ok(()) }
     }
@@ -68,7 +69,10 @@ impl State {
     /// Fetches its values, if they were deferred.
     pub(crate) fn load(&self) -> Result<()> {
         let mut deferred = self.deferred();
-        deferred.iter().try_for_each(|source| self.buffer().fill(self.spec(), &**source))?;
+        deferred
+            .iter()
+            .inspect(|_| self.buffer().expect_use(true))
+            .try_for_each(|source| self.buffer().fill(self.spec(), &**source))?;
         *deferred = None;
         Ok(())
     }
@@ -76,6 +80,11 @@ impl State {
     /// Fetches deferred values into another buffer, and says whether there were any.
     pub(crate) fn stage(&self, staging: &Buffer) -> Result<bool> {
         self.deferred().as_ref().map_or(Ok(false), |source| staging.fill(self.spec(), &**source).map(|()| true))
+    }
+
+    /// Lets go of deferred values that will never be needed again, and so of their file.
+    pub(crate) fn abandon(&self) {
+        self.deferred().take();
     }
 
     pub(crate) fn is_deferred(&self) -> bool {

@@ -47,6 +47,10 @@ impl Conv {
         &self.name
     }
 
+    pub fn stride(&self) -> usize {
+        self.stride
+    }
+
     pub fn filter(&self) -> &State {
         &self.filter
     }
@@ -66,6 +70,10 @@ pub struct BatchNorm {
 }
 
 impl BatchNorm {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// `scale` is the initial γ.
     pub fn new(parameters: &mut Parameters, parts: Parts<'_>, scale: f32) -> Result<Self> {
         let pieces = |rows: [(&str, f32); 2]| {

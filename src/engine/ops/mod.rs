@@ -7,6 +7,7 @@
 mod autodiff;
 pub mod conv;
 pub mod cosine;
+pub mod crop;
 pub mod elementwise;
 pub mod entropy;
 pub mod frm;

@@ -1,6 +1,6 @@
 //! From tapes to a program: fuse, drop dead ops, lower, set derived weights aside, place tensors, bind kernels.
 
-use super::derived::Derived;
+use super::derived::{Derived, SharedWeights};
 use super::plan::Planned;
 use super::ports::Ports;
 use super::{Place, Placement, Program, Variant, arena, fuse};
@@ -43,7 +43,14 @@ fn isolated_place(device: &Device, bytes: usize) -> Result<Place> {
     Ok(Place::Buffer(Arc::new(buffer), 0))
 }
 
-pub(super) fn compile(device: &Device, tapes: Vec<Tape>, placement: Placement) -> Result<Program> {
+pub(super) fn compile(
+    device: &Device,
+    tapes: Vec<Tape>,
+    placement: Placement,
+    shared: Option<&SharedWeights>,
+) -> Result<Program> {
+    let (mut own, mut shared) = (Derived::new(device), shared.map(SharedWeights::lock));
+    let derived = shared.as_deref_mut().unwrap_or(&mut own);
     require!(!tapes.is_empty(), "compile", "there is no tape");
     let mut written: Vec<State> = Vec::new();
     let mut lowered = Vec::new();
@@ -52,7 +59,7 @@ pub(super) fn compile(device: &Device, tapes: Vec<Tape>, placement: Placement) -
         require!(portable, "compile", "f16 runs only on CUDA");
         let outputs = tape.outputs.clone();
         let Lowering { values, steps, .. } = lower(tape, Target::of(device));
-        let local = values.iter().filter_map(Value::state).all(|state| state.buffer().device().is(device));
+        let local = values.iter().filter_map(Value::state).all(|state| state.buffer().device().is(derived.device()));
         require!(local, "compile", "a state belongs to another device");
         for step in &steps {
             for updated in &step.updated {
@@ -65,7 +72,7 @@ pub(super) fn compile(device: &Device, tapes: Vec<Tape>, placement: Placement) -
         lowered.push((values, steps, outputs));
     }
 
-    let mut derived = Derived::new(device);
+    require!(written.is_empty() || derived.device().is(device), "compile", "shared weights cannot be updated");
     let mut planned = Vec::new();
     for (mut values, steps, outputs) in lowered {
         let mut replayed = Vec::new();
@@ -79,7 +86,8 @@ pub(super) fn compile(device: &Device, tapes: Vec<Tape>, placement: Placement) -
         planned.push(Planned::new(device, values, replayed, outputs)?);
     }
 
-    derived.refresh()?;
+    drop(shared);
+    own.refresh()?;
     let places: Vec<Vec<Place>> = match placement {
         Placement::Arena => {
             let layouts: Vec<_> = planned.iter().map(|variant| arena::place(&variant.lifetimes)).collect();
@@ -99,5 +107,5 @@ pub(super) fn compile(device: &Device, tapes: Vec<Tape>, placement: Placement) -
         Placement::Arena => Ports::staging(device, variants.iter().map(|variant| &variant.ports))?,
         Placement::Isolated => None,
     };
-    Ok(Program { staging, variants, selected: 0, derived, written })
+    Ok(Program { staging, variants, selected: 0, derived: own, written })
 }

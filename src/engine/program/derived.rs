@@ -2,10 +2,11 @@
 //! before the first replay, and again whenever one of those states has changed.
 
 use crate::engine::device::{Buffer, Kernel, Operand, Operands, Prepared, Sequence};
-use crate::engine::tape::{Source, Step, Value};
-use crate::engine::{Device, Result, Spec, State};
+use crate::engine::error::require;
+use crate::engine::tape::{Lowering, Source, Step, Target, Value};
+use crate::engine::{Device, Result, Spec, State, Tape};
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 struct Derivation {
     kernel: Arc<dyn Kernel>,
@@ -23,11 +24,49 @@ pub struct Derived {
     known: HashMap<(String, Vec<usize>), usize>,
     /// The sum of the inputs' versions when they last ran.
     version: Option<u64>,
+    /// It will not run again.
+    sealed: bool,
+}
+
+/// One model's derived weights, for programs on siblings of its device. Nothing may write its states from here on, and
+/// that is what makes it safe for those to read them at once.
+pub(crate) struct SharedWeights(Mutex<Derived>);
+
+impl SharedWeights {
+    /// The programs may need no weights that `tape` does not.
+    pub fn new(device: &Device, tape: Tape) -> Result<Self> {
+        let (Lowering { mut values, steps, .. }, mut derived) =
+            (super::lower(tape, Target::of(device)), Derived::new(device));
+        for step in steps {
+            if !derived.adopt(&step, &mut values, &[])? {
+                step.inputs.iter().filter_map(|input| values[input.id].state()).try_for_each(State::load)?;
+            }
+        }
+        derived.refresh().and_then(|()| device.wait())?;
+        derived.list.iter().flat_map(|derivation| &derivation.inputs).for_each(State::abandon);
+        derived.sealed = true;
+        Ok(Self(Mutex::new(derived)))
+    }
+
+    pub(super) fn lock(&self) -> MutexGuard<'_, Derived> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl Derived {
     pub fn new(device: &Device) -> Self {
-        Self { device: device.clone(), bound: None, list: Vec::new(), known: HashMap::new(), version: None }
+        Self {
+            device: device.clone(),
+            bound: None,
+            list: Vec::new(),
+            known: HashMap::new(),
+            version: None,
+            sealed: false,
+        }
+    }
+
+    pub fn device(&self) -> &Device {
+        &self.device
     }
 
     /// Takes over `step` if it can, and turns its outputs into states.
@@ -37,6 +76,12 @@ impl Derived {
         let Some(inputs) = inputs.collect::<Option<Vec<State>>>() else { return Ok(false) };
         let specs: Vec<Spec> = step.outputs.iter().map(|output| values[output.id].spec.clone()).collect();
         let key = (format!("{:?} {specs:?}", step.kernel), inputs.iter().map(State::id).collect());
+        require!(
+            !self.sealed || self.known.contains_key(&key),
+            "compile",
+            "{:?} is not among the shared weights",
+            step.kernel
+        );
         let place = *self.known.entry(key).or_insert(self.list.len());
         if place == self.list.len() {
             let outputs = specs.into_iter().map(|spec| State::zeros(&self.device, spec)).collect::<Result<_>>()?;

@@ -10,10 +10,11 @@ mod plan;
 mod ports;
 
 pub use compile::lower;
+pub(crate) use derived::SharedWeights;
 pub use describe::StepInfo;
 pub use fuse::fuse;
 
-use super::device::cuda::Staging;
+use super::device::cuda::{Slot, Staging};
 use super::device::{Buffer, Sequence};
 use super::error::{Result, require};
 use super::tape::Value;
@@ -75,7 +76,12 @@ impl Program {
 
     /// Compiles tapes that share one arena and their derived weights, such as one model at several batch sizes.
     pub fn with_variants(device: &Device, tapes: Vec<Tape>, placement: Placement) -> Result<Self> {
-        compile::compile(device, tapes, placement)
+        compile::compile(device, tapes, placement, None)
+    }
+
+    /// For a sibling of the device that holds the weights.
+    pub(crate) fn sharing(device: &Device, tapes: Vec<Tape>, weights: &SharedWeights) -> Result<Self> {
+        compile::compile(device, tapes, Placement::Arena, Some(weights))
     }
 
     /// Chooses the tape that later calls refer to. The inputs and outputs of the others are lost.
@@ -91,6 +97,13 @@ impl Program {
     pub fn write<T: Element>(&mut self, input: Tensor, values: &[T]) -> Result<()> {
         self.check_slice("write", input, values)?;
         self.write_bytes(input, bytemuck::cast_slice(values))
+    }
+
+    /// Sets only the first bytes of an input.
+    pub fn write_start(&mut self, input: Tensor, bytes: &[u8]) -> Result<()> {
+        let spec = self.spec(input)?;
+        require!(bytes.len() <= spec.bytes(), "write", "{} bytes do not fit {spec:?}", bytes.len());
+        self.write_bytes(input, bytes)
     }
 
     pub fn write_host(&mut self, input: Tensor, tensor: &HostTensor) -> Result<()> {
@@ -113,7 +126,9 @@ impl Program {
     fn replay<T>(&mut self, run: impl FnOnce(&mut Sequence) -> Result<T>) -> Result<T> {
         self.derived.refresh()?;
         self.staging.as_mut().map_or(Ok(()), Staging::hand_over)?;
-        let result = run(&mut self.variants[self.selected].sequence)?;
+        // After a failure nobody will read, so the staging memory is made idle here.
+        let result = run(&mut self.variants[self.selected].sequence)
+            .inspect_err(|_| drop(self.staging.as_mut().map(Staging::reset)))?;
         self.written.iter().for_each(State::mark_written);
         Ok(result)
     }
@@ -169,7 +184,10 @@ impl Program {
         let variant = &self.variants[self.selected];
         let slot = variant.ports.input(input).ok_or_else(|| not_a_port("write", "input"))?;
         let (buffer, offset) = variant.places[input.id].locate();
-        self.staging.as_mut().map_or_else(|| buffer.write(offset, bytes), |staging| staging.write(slot, bytes))
+        self.staging.as_mut().map_or_else(
+            || buffer.write(offset, bytes),
+            |staging| staging.write(Slot { bytes: bytes.len(), ..slot }, bytes),
+        )
     }
 
     fn read_bytes(&mut self, output: Tensor, bytes: &mut [u8]) -> Result<()> {

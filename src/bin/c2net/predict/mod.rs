@@ -1,18 +1,21 @@
+mod chips;
+mod explain;
+mod inputs;
 mod output;
+mod shard;
 
-use crate::shared::{DeviceArgs, say, settled_precision, tuned};
+use crate::shared::{DeviceArgs, say, settled_precision, tuned, usage};
 use anyhow::Result;
-use c2net::Error;
-use c2net::classifier::{Session, SessionOptions};
-use c2net::data::{Prefetch, find_images, read_chip};
+use c2net::classifier::{Judge, Session, SessionOptions};
+use c2net::data::{BoxFrame, Boxes, Prefetch, Reading};
 use c2net::models::{Model, Precision};
-use output::{Format, Printer};
-use rayon::prelude::*;
-use std::ffi::OsStr;
-use std::io::BufRead;
-use std::os::unix::ffi::OsStrExt;
+use chips::{Item, Reader};
+use explain::Explainer;
+use output::{Format, Outcome, Printer};
+use shard::Shard;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,72 +34,129 @@ pub struct Args {
     /// Average over each image's eight flips and quarter turns
     #[arg(long)]
     tta: bool,
+    /// Classify boxes instead of whole images: x,y,width,height or xmin,ymin,xmax,ymax, and optionally path
+    #[arg(long, value_name = "FILE.csv")]
+    boxes: Option<PathBuf>,
+    /// What the boxes were measured on, where an image has an orientation tag
+    #[arg(long, requires = "boxes")]
+    box_frame: Option<BoxFrame>,
+    /// Write what the network saw, and its attention overlays, into this folder
+    #[arg(long, value_name = "DIR")]
+    explain: Option<PathBuf>,
+    /// Answer only every Nth image, from the Ith (counted from 0); auto asks Slurm or mpirun
+    #[arg(long, value_name = "I/N|auto")]
+    shard: Option<Shard>,
+    #[command(flatten)]
+    reading: Reading,
 }
 
-type Paths = Box<dyn Iterator<Item = c2net::Result<PathBuf>> + Send>;
-
-/// The images that one input names. A folder without any is an error, so that no input goes unanswered.
-fn images_of(input: &Path) -> Paths {
-    let mut images = find_images(input).peekable();
-    match images.peek() {
-        Some(_) => Box::new(images),
-        None => Box::new(std::iter::once(Err(Error::file(input, "holds no images")))),
+impl Args {
+    fn validate(&self) -> Result<()> {
+        if self.shard.is_some_and(|shard| shard.from_launcher)
+            && self.input.iter().any(|input| input.as_os_str() == "-")
+        {
+            return Err(usage(
+                "--shard auto cannot read standard input, which only one rank may get; name files or folders",
+            ));
+        }
+        // The nearest folder that exists, since this one may not yet.
+        let real =
+            |path: &Path| std::path::absolute(path).ok()?.ancestors().find_map(|folder| folder.canonicalize().ok());
+        let is_input = |folder: PathBuf| {
+            self.input.iter().filter_map(|input| input.canonicalize().ok()).any(|input| folder.starts_with(input))
+        };
+        if self.explain.as_deref().and_then(real).is_some_and(is_input) {
+            return Err(usage("--explain is inside an input folder, where its pictures would be classified too"));
+        }
+        Ok(())
     }
 }
 
-fn images_on_standard_input() -> Paths {
-    let lines = std::io::BufReader::new(std::io::stdin()).split(b'\n');
-    // A read error would repeat for ever, so it is reported once and ends the list.
-    let lines = lines.scan(false, |failed, line| (!std::mem::replace(failed, line.is_err())).then_some(line));
-    Box::new(lines.flat_map(|line| -> Paths {
-        match line.as_deref().map(|line| line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)) {
-            Ok(line) if line.trim_ascii().is_empty() => Box::new(std::iter::empty()),
-            Ok(line) => images_of(Path::new(OsStr::from_bytes(line.strip_suffix(b"\r").unwrap_or(line)))),
-            Err(cause) => Box::new(std::iter::once(Err(Error::file(Path::new("-"), cause)))),
-        }
-    }))
+/// One GeoJSON file has one coordinate system, which is that of its first feature.
+fn require_one_system(item: &mut Item, system: &mut Option<String>) {
+    let Some((_, own)) = &item.place else { return };
+    let first = system.get_or_insert_with(|| own.clone());
+    if first != own {
+        (item.chip, item.place) =
+            (Err(format!("is in {own}, and the earlier results are in {first}; run it apart")), None);
+    }
 }
 
 pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
+    args.validate()?;
+    let boxes = args.boxes.as_deref().map(Boxes::read).transpose()?.map(Arc::new);
     let model = Model::open(&args.model, &device_args.open(tuned())?)?;
-    let (size, classes) = (model.architecture().size, model.architecture().classes.len());
-    let mut options =
-        SessionOptions { precision: device_args.precision()?, tta: args.tta, ..SessionOptions::default() };
+    let (size, classes, [side, maps]) =
+        (model.architecture().size, model.architecture().classes.len(), model.attention_shape());
+    let mut options = SessionOptions {
+        precision: device_args.precision()?,
+        tta: args.tta,
+        details: true,
+        reading: args.reading,
+        ..SessionOptions::default()
+    };
     if args.input.iter().all(|input| input.is_file()) {
         // Larger batches would never run, and would only delay the first answer.
-        options.max_batch = options.max_batch.min(args.input.len());
+        options.max_batch =
+            options.max_batch.min(boxes.as_ref().map_or(args.input.len(), |boxes| boxes.rows.len().max(1)));
     }
     let settled = settled_precision(options.precision, &model)?;
     if options.precision == Precision::Auto {
         say(&format!("precision: {settled}"));
     }
-    let mut session = Session::new(&model, options)?;
+    let (mut session, judge) = (Session::new(&model, options)?, Judge::of(&model)?);
+    let judge = if args.tta { judge.untempered() } else { judge };
+    let explainer = args.explain.as_deref().map(|folder| Explainer::new(folder, size, [side, maps])).transpose()?;
 
-    let appetite = session.appetite();
-    let expand = |input: PathBuf| if input.as_os_str() == "-" { images_on_standard_input() } else { images_of(&input) };
-    let mut paths = Prefetch::new(args.input.clone().into_iter().flat_map(expand), 4 * appetite);
-    let read = move |path: c2net::Result<PathBuf>| path.and_then(|path| Ok((read_chip(&path, size)?, path)));
+    let (appetite, shard) = (session.appetite(), args.shard.unwrap_or(Shard::WHOLE));
+    if shard.from_launcher {
+        say(&format!("shard: {}/{}", shard.index, shard.count));
+    }
+    let placed = args.format == Format::Geojson;
+    let reader = Reader {
+        size,
+        reading: session.reading(),
+        boxes: boxes.clone(),
+        box_frame: args.box_frame,
+        placed,
+        batch: appetite,
+    };
+    let own_jobs = inputs::jobs(args.input.clone(), boxes.as_deref())
+        .enumerate()
+        .filter(move |(position, _)| shard.takes(*position));
+    let mut jobs = Prefetch::new(own_jobs, 4 * appetite);
     // A batch is whatever has arrived, so a lone path on standard input is answered at once.
-    let batches = std::iter::from_fn(move || Some(paths.next_ready(appetite)).filter(|batch| !batch.is_empty()));
-    let batches = Prefetch::new(batches.map(move |batch| batch.into_par_iter().map(read).collect::<Vec<_>>()), 2);
+    let arrived = std::iter::from_fn(move || Some(jobs.next_ready(appetite)).filter(|jobs| !jobs.is_empty()));
+    let batches = Prefetch::new(arrived.flat_map(move |jobs| reader.batches(jobs)), 2);
 
-    let mut printer = Printer::new(args.format, model.architecture(), args.top_k.into(), args.logits)?;
-    let mut status = ExitCode::SUCCESS;
-    for batch in batches {
-        let chips: Vec<&[u8]> = batch.iter().flatten().map(|(chip, _)| &chip[..]).collect();
-        let mut logits = vec![0.0; chips.len() * classes];
-        session.classify(&chips.concat(), &mut logits)?;
-        let mut rows = logits.chunks_exact(classes);
-        for item in batch {
-            match item {
-                Ok((_, path)) => printer.answer(&path, rows.next().unwrap_or_default())?,
-                Err(Error::File { path, cause }) => {
-                    printer.failure(&path, &cause)?;
-                    status = ExitCode::FAILURE;
-                }
-                Err(other) => return Err(other.into()),
-            }
+    let mut printer =
+        Printer::new(args.format, model.architecture(), args.top_k.into(), args.logits, boxes.as_deref())?;
+    let (mut status, mut system, mut probabilities) = (ExitCode::SUCCESS, None, vec![0.0; classes]);
+    for mut batch in batches {
+        batch.iter_mut().for_each(|item| require_one_system(item, &mut system));
+        let chips: Vec<&[u8]> = batch.iter().filter_map(|item| item.chip.as_deref().ok()).collect();
+        let described = session.describe(&chips.concat())?;
+        let (mut logits, mut embeddings, mut attention) =
+            (&described.logits[..], &described.embeddings[..], &described.attention[..]);
+        for item in &batch {
+            let Ok(chip) = &item.chip else {
+                printer.print(item, None)?;
+                status = ExitCode::FAILURE;
+                continue;
+            };
+            let rows = [
+                (&mut logits, classes),
+                (&mut embeddings, model.embedding_length()),
+                (&mut attention, side * side * maps),
+            ];
+            let [logits, embedding, attention] =
+                rows.map(|(rows, length)| rows.split_off(..length).unwrap_or_default());
+            let verdict = judge.judge(logits, embedding, &mut probabilities);
+            let explanations =
+                explainer.as_ref().map_or(Ok(Vec::new()), |explainer| explainer.write(item, chip, attention))?;
+            printer.print(item, Some(Outcome { logits, probabilities: &probabilities, verdict, explanations }))?;
         }
     }
+    printer.finish(system)?;
     Ok(status)
 }

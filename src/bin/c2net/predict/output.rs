@@ -1,18 +1,47 @@
 //! The formats of `predict`. Each line goes out as soon as it is known.
 
+use super::chips::Item;
 use crate::shared::say;
-use c2net::classifier::ranked;
+use c2net::classifier::Verdict;
+use c2net::data::{BoxRow, Boxes, Region};
 use c2net::files::csv_text;
 use c2net::models::Architecture;
 use serde::Serialize;
 use std::io::{Result, Write, stdout};
-use std::path::Path;
+use std::path::PathBuf;
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+/// A column of the boxes file that would take one of these names gets `input_` before it.
+const OWN_NAMES: [&str; 15] = [
+    "label",
+    "folder",
+    "probability",
+    "top",
+    "logits",
+    "error",
+    "novelty",
+    "novel",
+    "explain",
+    "box",
+    "x",
+    "y",
+    "width",
+    "height",
+    "path",
+];
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     Table,
     Jsonl,
     Csv,
+    Geojson,
+}
+
+pub struct Outcome<'a> {
+    pub logits: &'a [f32],
+    pub probabilities: &'a [f32],
+    pub verdict: Verdict,
+    pub explanations: Vec<PathBuf>,
 }
 
 #[derive(Clone, Serialize)]
@@ -26,12 +55,29 @@ struct Guess<'a> {
 
 #[derive(Serialize)]
 struct Answer<'a> {
-    path: &'a str,
     #[serde(flatten)]
     best: Guess<'a>,
     top: Vec<Guess<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     logits: Option<&'a [f32]>,
+    novelty: f32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    novel: Option<bool>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    explain: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    path: &'a str,
+    #[serde(flatten)]
+    answer: Option<Answer<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<&'a str>,
+    #[serde(rename = "box", skip_serializing_if = "Option::is_none")]
+    region: Option<Region>,
+    #[serde(flatten)]
+    others: serde_json::Map<String, serde_json::Value>,
 }
 
 pub struct Printer<'a> {
@@ -39,6 +85,9 @@ pub struct Printer<'a> {
     model: &'a Architecture,
     top_k: usize,
     with_logits: bool,
+    boxes: Option<&'a Boxes>,
+    other_columns: Vec<String>,
+    lines: usize,
 }
 
 fn csv_line(cells: &[String]) -> Result<()> {
@@ -55,14 +104,91 @@ fn printable(text: &str) -> String {
 
 impl<'a> Printer<'a> {
     /// Prints the header, if the format has one.
-    pub fn new(format: Format, model: &'a Architecture, top_k: usize, with_logits: bool) -> Result<Self> {
-        let printer = Self { format, model, top_k: top_k.min(model.classes.len()), with_logits };
+    pub fn new(
+        format: Format,
+        model: &'a Architecture,
+        top_k: usize,
+        with_logits: bool,
+        boxes: Option<&'a Boxes>,
+    ) -> Result<Self> {
+        let given = boxes.map_or(&[][..], |boxes| &boxes.other_columns);
+        let free_name = |title: &String| {
+            let is_own = OWN_NAMES.contains(&&*title.to_lowercase())
+                || ["label_", "probability_", "logit_"].iter().any(|start| title.starts_with(start));
+            let mut renamed = std::iter::successors(Some(title.clone()), |name| Some(format!("input_{name}"))).skip(1);
+            renamed.find(|name| !given.contains(name)).filter(|_| is_own).unwrap_or(title.clone())
+        };
+        let (top_k, other_columns) = (top_k.min(model.classes.len()), given.iter().map(free_name).collect());
+        let printer = Self { format, model, top_k, with_logits, boxes, other_columns, lines: 0 };
         match format {
             Format::Table => printer.table_line("label", "probability", "path", "")?,
-            Format::Csv => csv_line(&printer.csv_header())?,
+            Format::Csv => csv_line(&[printer.answer_titles(), printer.closing_titles()].concat())?,
+            Format::Geojson => write!(stdout(), r#"{{"type":"FeatureCollection","features":["#)?,
             Format::Jsonl => {}
         }
         Ok(printer)
+    }
+
+    /// `system` names the coordinates of the features.
+    pub fn finish(self, system: Option<String>) -> Result<()> {
+        if self.format != Format::Geojson {
+            return Ok(());
+        }
+        let crs = system
+            .map(|name| format!(r#","crs":{}"#, serde_json::json!({"type": "name", "properties": {"name": name}})));
+        writeln!(stdout(), "\n]{}}}", crs.unwrap_or_default())
+    }
+
+    fn answer(&self, Outcome { logits, probabilities, verdict, explanations }: Outcome<'a>) -> Answer<'a> {
+        let mut classes: Vec<usize> = (0..logits.len()).collect();
+        classes.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
+        let guess = |&class: &usize| {
+            let folder = self.model.class_names.is_some().then_some(self.model.classes[class].as_str());
+            Guess { label: &self.model.labels()[class], folder, probability: probabilities[class] }
+        };
+        Answer {
+            best: guess(&classes[0]),
+            top: classes[..self.top_k].iter().map(guess).collect(),
+            logits: self.with_logits.then_some(logits),
+            novelty: verdict.novelty,
+            novel: verdict.is_novel,
+            explain: explanations.iter().map(|path| path.to_string_lossy().into_owned()).collect(),
+        }
+    }
+
+    /// Without an outcome, the item's chip is its error.
+    pub fn print(&mut self, item: &Item, outcome: Option<Outcome<'_>>) -> Result<()> {
+        let (path, row) = (item.path.to_string_lossy(), self.boxes.zip(item.row).map(|(boxes, row)| &boxes.rows[row]));
+        let others = self
+            .other_columns
+            .iter()
+            .cloned()
+            .zip(row.iter().flat_map(|row| &row.others).map(|cell| cell.as_str().into()));
+        let line = Line {
+            path: &path,
+            answer: outcome.map(|outcome| self.answer(outcome)),
+            error: item.chip.as_ref().err().map(String::as_str),
+            region: row.and_then(|row| row.region.clone().ok()),
+            others: others.collect(),
+        };
+        line.error.iter().for_each(|cause| say(&printable(&format!("error: {path}{}: {cause}", line.of_box()))));
+        match self.format {
+            Format::Jsonl => stdout().write_all((serde_json::to_string(&line)? + "\n").as_bytes()),
+            Format::Table => self.print_table(&line),
+            Format::Csv => self.print_csv(&line, row),
+            Format::Geojson => {
+                let geometry =
+                    item.place.as_ref().map(|(ring, _)| serde_json::json!({"type": "Polygon", "coordinates": [ring]}));
+                let (geometry, properties) = (serde_json::to_string(&geometry)?, serde_json::to_string(&line)?);
+                let comma = if self.lines > 0 { "," } else { "" };
+                write!(
+                    stdout(),
+                    "{comma}\n{{\"type\":\"Feature\",\"geometry\":{geometry},\"properties\":{properties}}}"
+                )
+            }
+        }?;
+        self.lines += 1;
+        Ok(())
     }
 
     fn table_line(&self, label: &str, probability: &str, path: &str, more: &str) -> Result<()> {
@@ -70,56 +196,82 @@ impl<'a> Printer<'a> {
         writeln!(stdout(), "{}", printable(&format!("{label:<width$}  {probability:>11}  {path}{more}")))
     }
 
-    fn csv_header(&self) -> Vec<String> {
-        let mut header: Vec<String> = ["path", "label", "probability"].map(String::from).into();
-        header.extend(self.model.class_names.is_some().then(|| "folder".into()));
-        header.extend((2..=self.top_k).flat_map(|rank| [format!("label_{rank}"), format!("probability_{rank}")]));
-        header.extend(self.model.classes.iter().filter(|_| self.with_logits).map(|class| format!("logit_{class}")));
-        header.push("error".into());
-        header
-    }
-
-    pub fn answer(&mut self, path: &Path, logits: &[f32]) -> Result<()> {
-        let guess = |(class, probability): (usize, f32)| {
-            let folder = self.model.class_names.is_some().then_some(self.model.classes[class].as_str());
-            Guess { label: &self.model.labels()[class], folder, probability }
+    fn print_table(&self, line: &Line<'_>) -> Result<()> {
+        let cells = line.others.iter().map(|(title, cell)| format!(" {title}={}", cell.as_str().unwrap_or_default()));
+        let subject = format!("{}{}{}", line.path, line.of_box(), cells.collect::<String>());
+        let Some(answer) = &line.answer else {
+            return self.table_line("-", "-", &subject, &format!("  (error: {})", line.error.unwrap_or_default()));
         };
-        let top: Vec<Guess<'_>> = ranked(logits).into_iter().take(self.top_k).map(guess).collect();
-        let (path, best, logits) = (&*path.to_string_lossy(), top[0].clone(), self.with_logits.then_some(logits));
-        match self.format {
-            Format::Jsonl => writeln!(stdout(), "{}", serde_json::to_string(&Answer { path, best, top, logits })?),
-            Format::Table => {
-                let others: Vec<String> =
-                    top[1..].iter().map(|guess| format!("{} {:.4}", guess.label, guess.probability)).collect();
-                let others = if others.is_empty() { String::new() } else { format!("  (then {})", others.join(", ")) };
-                let logits = logits.map(|logits| format!("  logits {logits:?}")).unwrap_or_default();
-                self.table_line(best.label, &format!("{:.4}", best.probability), path, &(others + &logits))
-            }
-            Format::Csv => {
-                let cells = |guess: &Guess<'_>| [csv_text(guess.label).into_owned(), guess.probability.to_string()];
-                let mut line = vec![csv_text(path).into_owned()];
-                line.extend(cells(&best));
-                line.extend(best.folder.map(|folder| csv_text(folder).into_owned()));
-                line.extend(top[1..].iter().flat_map(cells));
-                line.extend(logits.into_iter().flatten().map(f32::to_string));
-                line.push(String::new());
-                csv_line(&line)
-            }
-        }
+        let others: Vec<String> =
+            answer.top[1..].iter().map(|guess| format!("{} {:.4}", guess.label, guess.probability)).collect();
+        let notes = [
+            (!others.is_empty()).then(|| format!("  (then {})", others.join(", "))),
+            (answer.novel == Some(true)).then(|| format!("  (unlike every class: novelty {:.2})", answer.novelty)),
+            answer.logits.map(|logits| format!("  logits {logits:?}")),
+        ];
+        self.table_line(
+            answer.best.label,
+            &format!("{:.4}", answer.best.probability),
+            &subject,
+            &notes.into_iter().flatten().collect::<String>(),
+        )
     }
 
-    pub fn failure(&mut self, path: &Path, cause: &str) -> Result<()> {
-        let path = path.to_string_lossy();
-        say(&printable(&format!("error: {path}: {cause}")));
-        match self.format {
-            Format::Jsonl => writeln!(stdout(), "{}", serde_json::json!({ "path": path, "error": cause })),
-            Format::Table => self.table_line("-", "-", &path, &format!("  (error: {cause})")),
-            Format::Csv => {
-                let mut line = vec![csv_text(&path).into_owned()];
-                line.resize(self.csv_header().len() - 1, String::new());
-                line.push(csv_text(cause).into_owned());
-                csv_line(&line)
-            }
+    fn answer_titles(&self) -> Vec<String> {
+        let mut titles: Vec<String> = ["path", "label", "probability"].map(String::from).into();
+        titles.extend(self.model.class_names.is_some().then(|| "folder".into()));
+        titles.extend((2..=self.top_k).flat_map(|rank| [format!("label_{rank}"), format!("probability_{rank}")]));
+        titles.extend(self.model.classes.iter().filter(|_| self.with_logits).map(|class| format!("logit_{class}")));
+        titles
+    }
+
+    fn closing_titles(&self) -> Vec<String> {
+        let own =
+            &["error", "novelty", "novel", "x", "y", "width", "height"][..if self.boxes.is_some() { 7 } else { 3 }];
+        own.iter()
+            .copied()
+            .chain(self.other_columns.iter().map(String::as_str))
+            .map(|title| csv_text(title).into_owned())
+            .collect()
+    }
+
+    fn print_csv(&self, line: &Line<'_>, row: Option<&BoxRow>) -> Result<()> {
+        let (text, answer) = (|cell: &str| csv_text(cell).into_owned(), line.answer.as_ref());
+        let mut cells = vec![text(line.path)];
+        if let Some(answer) = answer {
+            let of_guess = |guess: &Guess<'_>| [text(guess.label), guess.probability.to_string()];
+            cells.extend(of_guess(&answer.best).into_iter().chain(answer.best.folder.map(text)));
+            cells.extend(answer.top[1..].iter().flat_map(of_guess));
+            cells.extend(answer.logits.into_iter().flatten().map(f32::to_string));
         }
+        let (answer_width, closing_width) = (self.answer_titles().len(), self.closing_titles().len());
+        cells.resize(answer_width, String::new());
+        let closing = [
+            line.error.map(text),
+            answer.map(|answer| answer.novelty.to_string()),
+            answer.and_then(|answer| Some(answer.novel?.to_string())),
+        ];
+        cells.extend(closing.map(Option::unwrap_or_default));
+        if let Some(row) = row {
+            cells.extend(
+                line.region
+                    .map(|Region { x, y, width, height }| [x, y, width, height].map(|value| value.to_string()))
+                    .unwrap_or_default(),
+            );
+            // A number, such as a longitude, is no formula even with a sign.
+            cells.extend(
+                row.others
+                    .iter()
+                    .map(|cell| if cell.parse().is_ok_and(f64::is_finite) { cell.clone() } else { text(cell) }),
+            );
+        }
+        cells.resize(answer_width + closing_width, String::new());
+        csv_line(&cells)
+    }
+}
+
+impl Line<'_> {
+    fn of_box(&self) -> String {
+        self.region.map(|Region { x, y, width, height }| format!(" [{x},{y},{width},{height}]")).unwrap_or_default()
     }
 }

@@ -46,10 +46,16 @@ impl Pages {
     pub fn zeros(bytes: usize) -> Result<Self> {
         let map = MmapOptions::new().len(bytes.max(1)).map_anon();
         let map = map.map_err(|_| Error::OutOfMemory { device: "the CPU", bytes })?;
-        // Fewer TLB misses and page faults where the system allows it; nothing is lost where it does not.
+        let pages = Self(map.into());
+        pages.expect_use(true);
+        Ok(pages)
+    }
+
+    /// Memory that will be used gets huge pages where the system allows, for fewer faults and TLB misses. A huge page
+    /// can span neighbouring buffers, so memory that will not be must say so.
+    pub fn expect_use(&self, used: bool) {
         #[cfg(target_os = "linux")]
-        map.advise(memmap2::Advice::HugePage).ok();
-        Ok(Self(map.into()))
+        self.0.advise(if used { memmap2::Advice::HugePage } else { memmap2::Advice::NoHugePage }).ok();
     }
 
     pub fn address(&self) -> usize {

@@ -23,7 +23,10 @@ pub struct Cudnn {
 /// The CUDA version that the driver supports, as 1000 × major + 10 × minor.
 pub fn driver_version() -> Result<u32> {
     static VERSION: OnceLock<std::result::Result<u32, String>> = OnceLock::new();
-    VERSION.get_or_init(load_driver).clone().map_err(Error::Device)
+    VERSION
+        .get_or_init(load_driver)
+        .clone()
+        .map_err(|cause| Error::Unavailable(format!("{cause}; install NVIDIA's driver 525 or later")))
 }
 
 /// Whether an NVIDIA driver is installed at all, working or not.
@@ -47,7 +50,7 @@ fn load_driver() -> std::result::Result<u32, String> {
 pub fn cudnn() -> Result<&'static Cudnn> {
     static CUDNN: OnceLock<std::result::Result<Cudnn, String>> = OnceLock::new();
     let remedy = |cause| {
-        Error::Device(format!("{cause}; install cuDNN 9 and cuBLAS, or name their folder in {FOLDER_VARIABLE}"))
+        Error::Unavailable(format!("{cause}; install cuDNN 9 and cuBLAS, or name their folder in {FOLDER_VARIABLE}"))
     };
     CUDNN.get_or_init(load_cudnn).as_ref().map_err(remedy)
 }

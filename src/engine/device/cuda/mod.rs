@@ -2,6 +2,7 @@
 //! serves machines with and without a GPU.
 
 pub mod cudnn;
+mod foreign;
 mod handles;
 pub mod images;
 pub mod libraries;
@@ -13,6 +14,7 @@ mod replay;
 mod search;
 mod staging;
 
+pub use foreign::ForeignStream;
 pub use recipe::{Arg, Grid, MAX_SHARED_BYTES, OnCuda, Recipe, Variant, Work};
 pub(super) use replay::Replay;
 pub use search::FOLDER_VARIABLE;
@@ -36,7 +38,14 @@ fn check(action: &str, status: CUresult) -> Result<()> {
         sys::cuGetErrorString(status, &mut text);
         if text.is_null() { "unknown error".into() } else { CStr::from_ptr(text).to_string_lossy() }
     };
-    Err(Error::Device(format!("CUDA failed at {action}: {cause} (code {})", status as u32)))
+    let message = format!("CUDA failed at {action}: {cause} (code {})", status as u32);
+    Err(match status as u32 {
+        // An uncorrectable memory or link error, or a kernel that faulted or ran too long.
+        214 | 220 | 226 | 700 | 702 | 709 | 710 | 714..=719 => Error::Lost(message),
+        _ => Error::Device(format!(
+            "{message}; the call may be tried again without a restart, and if it keeps failing, run `c2net doctor`"
+        )),
+    })
 }
 
 #[derive(Clone, Debug)]
@@ -156,8 +165,8 @@ impl Cuda {
         }
         let cudnn = libraries::cudnn()?;
         if cudnn.cuda_major > card.driver / 1000 {
-            return Err(Error::Device(format!(
-                "cuDNN is {cudnn}, and the driver supports only CUDA {}",
+            return Err(Error::Unavailable(format!(
+                "cuDNN is {cudnn}, and the driver supports only CUDA {}; update the driver, or install the cuDNN for that CUDA",
                 libraries::dotted(card.driver)
             )));
         }
@@ -180,6 +189,11 @@ impl Cuda {
             cuda.planner = Planner::on_stream(cuda.stream)?;
         }
         Ok(cuda)
+    }
+
+    /// Another stream on the same card.
+    pub(super) fn sibling(&self) -> Result<Self> {
+        Self::new(self.card.ordinal, self.options.clone())
     }
 
     pub(super) fn enter(&self) -> Result<Entered> {

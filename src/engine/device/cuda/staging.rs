@@ -37,8 +37,8 @@ pub(crate) struct Staging {
 unsafe impl Send for Staging {}
 
 /// Runs `work` during the device's turn, with its context current.
-fn on_card<T>(device: &Device, work: impl FnOnce(&Cuda) -> Result<T>) -> Result<T> {
-    let Backend::Cuda(cuda) = device.backend() else { unreachable!("only a card has staging memory") };
+pub(super) fn on_card<T>(device: &Device, work: impl FnOnce(&Cuda) -> Result<T>) -> Result<T> {
+    let Backend::Cuda(cuda) = device.backend() else { unreachable!("the caller has checked that it is a card") };
     let (_turn, _context) = (device.take_turn(), cuda.enter()?);
     work(cuda)
 }

@@ -48,10 +48,13 @@ impl OnCpu for Join {
 }
 
 impl Refine {
-    /// One image's scores, features and attention, and what the two ops work in.
-    fn scratch_lengths(&self) -> [usize; 4] {
-        let maps = self.strip.image_length();
-        [maps, self.frm.positions() * self.frm.channels, maps, self.strip.work_length().max(self.frm.work_length())]
+    /// One image's scores and features, and what the two ops work in.
+    fn scratch_lengths(&self) -> [usize; 3] {
+        [
+            self.strip.image_length(),
+            self.frm.positions() * self.frm.channels,
+            self.strip.work_length().max(self.frm.work_length()),
+        ]
     }
 }
 
@@ -65,8 +68,9 @@ impl OnCpu for Refine {
         let (strip_weights, frm_weights, pooled) = (call.input::<f32>(1), call.input::<f32>(2), call.output::<f32>(0));
         with_float!(self.split.dtype, T => {
             let projected = call.input::<T>(0);
-            parallel!(call, chunks(pooled, self.frm.channels), |image, pooled, scratch| {
-                let [scores, features, attention, work] = carve(scratch, self.scratch_lengths());
+            let parts = (chunks(pooled, self.frm.channels), chunks(call.output::<f32>(1), self.strip.image_length()));
+            parallel!(call, parts, |image, (pooled, attention), scratch| {
+                let [scores, features, work] = carve(scratch, self.scratch_lengths());
                 self.split.rows(row(projected, image, self.frm.positions() * self.split.channels()), scores, features);
                 self.strip.attend(scores, strip_weights, attention, work);
                 self.frm.pool(features, attention, frm_weights, pooled, work);

@@ -31,15 +31,15 @@ impl OnCuda for Join {
 
 impl OnCuda for Refine {
     fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        let [scores, features, attention] = [self.split.left, self.split.right, self.split.left]
-            .map(|width| recipe.scratch(4 * self.split.rows * width));
+        let [scores, features] =
+            [self.split.left, self.split.right].map(|width| recipe.scratch(4 * self.split.rows * width));
         let (strip, frm) = (self.strip.per_image(), self.frm.per_image());
         let both =
             PerImage { work_floats: strip.work_floats.max(frm.work_floats), variant: self.split.variant(), ..frm };
         both.forward(
             recipe,
             "refine::forward",
-            &[Input(0), Input(1), Input(2), scores, features, attention, Output(0)],
+            &[Input(0), Input(1), Input(2), scores, features, Output(1), Output(0)],
         );
         Ok(())
     }

@@ -25,14 +25,14 @@ impl Tape {
     }
 
     /// `frm(features, strip_attention(scores))`, where `projected` is `[N, H, W, maps + D]`: the scores, then the
-    /// features. It has no gradient.
+    /// features. It gives the attention too, and has no gradient.
     pub fn refine(
         &mut self,
         projected: Tensor,
         maps: usize,
         strip_weights: Tensor,
         frm_weights: Tensor,
-    ) -> Result<Tensor> {
+    ) -> Result<[Tensor; 2]> {
         let ([batch, height, width, _], split) = (self.dims("refine", projected)?, Split::of(self, projected, maps)?);
         require!(split.right.is_multiple_of(maps), "refine", "{maps} maps cannot share {} channels", split.right);
         let (strip, frm) =
@@ -42,8 +42,8 @@ impl Tape {
         Ok(self.push(
             Refine { split, strip, frm },
             &[projected, strip_weights, frm_weights],
-            [Spec::f32(&[batch, frm.channels])],
-        )[0])
+            [Spec::f32(&[batch, frm.channels]), Spec::f32(&[batch, height, width, maps])],
+        ))
     }
 }
 
@@ -81,7 +81,7 @@ pub struct Join(Split);
 
 impl Op for Join {}
 
-/// `(projected, strip weights, frm weights) → pooled`
+/// `(projected, strip weights, frm weights) → (pooled, attention)`
 #[derive(Clone, Copy, Debug)]
 pub struct Refine {
     split: Split,

@@ -25,7 +25,7 @@ impl Reference for Refine {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
         let parts = self.split.reference(inputs);
         let attention = self.strip.reference(&[parts[0].clone(), inputs[1].clone()]).remove(0);
-        self.frm.reference(&[parts[1].clone(), attention, inputs[2].clone()])
+        vec![self.frm.reference(&[parts[1].clone(), attention.clone(), inputs[2].clone()]).remove(0), attention]
     }
 
     fn domain(&self, input: usize) -> Domain {

@@ -1,0 +1,54 @@
+//! Boxes, and the whole pixels that they cover.
+
+/// A box in pixels, from the top left corner of its image. Its edges are rounded to the nearest pixel's.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]
+pub struct Region {
+    pub x: f64,
+    pub y: f64,
+    pub width: f64,
+    pub height: f64,
+}
+
+/// Whole pixels, at least one, inside an image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Window {
+    pub x: usize,
+    pub y: usize,
+    pub width: usize,
+    pub height: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RegionError {
+    #[error("the box needs finite numbers, and a width and height above zero")]
+    Invalid,
+    #[error("the box is wholly outside the image")]
+    Outside,
+}
+
+impl Region {
+    /// The part of it inside an image of this width and height.
+    pub fn clipped(&self, sides: [usize; 2]) -> Result<Window, RegionError> {
+        if ![self.x, self.y, self.width, self.height].iter().all(|value| value.is_finite())
+            || self.width.min(self.height) <= 0.0
+        {
+            return Err(RegionError::Invalid);
+        }
+        let along = |start: f64, length: f64, side: usize| {
+            let inside = side > 0 && start < side as f64 && start + length > 0.0;
+            let first = (start.round() as usize).min(side.saturating_sub(1));
+            inside
+                .then(|| (first, ((start + length).round() as usize).clamp(first + 1, side) - first))
+                .ok_or(RegionError::Outside)
+        };
+        let ((x, width), (y, height)) = (along(self.x, self.width, sides[0])?, along(self.y, self.height, sides[1])?);
+        Ok(Window { x, y, width, height })
+    }
+}
+
+impl Window {
+    pub fn whole([width, height]: [usize; 2]) -> Self {
+        Self { x: 0, y: 0, width, height }
+    }
+}

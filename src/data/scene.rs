@@ -1,0 +1,186 @@
+//! An image file, whole or box by box, as upright RGB bytes. The format is told by content, never by name.
+
+use super::geo::Placement;
+use super::photo::Photo;
+use super::tiff::Tiff;
+use super::{Reading, Region, Window};
+use crate::engine::ops::crop::{Pixels, SampleType};
+use crate::error::{AtPath, Result};
+use image::metadata::Orientation;
+use image::{DynamicImage, RgbImage};
+use std::fs::File;
+use std::io::{BufRead, BufReader, Cursor};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+
+pub const MAX_PIXELS: u64 = 500_000_000;
+
+pub(super) type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+pub(super) fn damaged(cause: impl std::fmt::Display) -> Cause {
+    format!("is truncated, damaged or of an unsupported kind ({})", cause.to_string().trim()).into()
+}
+
+pub(super) fn require_within_limit([width, height]: [usize; 2]) -> std::result::Result<(), Cause> {
+    match width as u64 * height as u64 {
+        0 => Err("has no pixels".into()),
+        1..=MAX_PIXELS => Ok(()),
+        _ => Err(format!("is {width}×{height}, over the limit of 500 megapixels").into()),
+    }
+}
+
+/// A header can ask for any amount, and that must not end the process.
+pub(super) fn reserve(bytes: usize) -> std::result::Result<Vec<u8>, Cause> {
+    bytemuck::try_zeroed_vec(bytes)
+        .map_err(|()| format!("needs {} MiB of memory, which is not to be had", bytes >> 20).into())
+}
+
+/// What the samples of a pixel mean.
+pub(super) struct Bands {
+    pub sample: SampleType,
+    pub count: usize,
+    /// Red, green and blue, if the file says which they are.
+    pub colours: Option<[usize; 3]>,
+    /// One that the colours have not been multiplied by yet.
+    pub alpha: Option<usize>,
+    pub nodata: Option<f64>,
+}
+
+impl Bands {
+    /// A grey image has nothing to choose from, so it can go with a model that remembers other bands.
+    fn chosen(&self, asked: Option<[u16; 3]>) -> std::result::Result<[usize; 3], Cause> {
+        let (count, grey) = (self.count, self.colours == Some([0; 3]));
+        match asked.filter(|_| !grey).map(|bands| bands.map(|band| usize::from(band).wrapping_sub(1))) {
+            Some(bands) if bands.iter().all(|&band| band < count) => Ok(bands),
+            Some(bands) => Err(format!("has {count} bands, and bands {:?} were asked for; see --bands", bands.map(|band| band.wrapping_add(1))).into()),
+            None => self.colours.ok_or_else(|| {
+                let example = if count < 3 { "1" } else { "3,2,1" };
+                format!("has {count} bands and does not say which are red, green and blue; name them, as in --bands {example}").into()
+            }),
+        }
+    }
+}
+
+/// Whether boxes were measured before or after an image's orientation tag was applied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+pub enum BoxFrame {
+    Stored,
+    Displayed,
+}
+
+enum Source {
+    Photo(Photo),
+    Tiff(Box<Tiff>),
+}
+
+/// A TIFF is read only where it is asked for. The other formats are decoded at once.
+pub struct Scene {
+    name: PathBuf,
+    source: Source,
+}
+
+/// A damaged file can make a decoder panic, and one bad file must not stop the rest.
+fn guarded<T>(name: &Path, work: impl FnOnce() -> std::result::Result<T, Cause>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err("is damaged".into())).at(name)
+}
+
+fn is_tiff(start: &[u8]) -> bool {
+    matches!(start, [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..])
+}
+
+impl Scene {
+    pub fn open(path: &Path) -> Result<Self> {
+        let source = guarded(path, || {
+            if !std::fs::metadata(path)?.is_file() {
+                return Err("is not a regular file".into());
+            }
+            let mut file = BufReader::new(File::open(path)?);
+            Ok(if is_tiff(file.fill_buf()?) {
+                Source::Tiff(Tiff::open(path)?.into())
+            } else {
+                Source::Photo(Photo::decode(file)?)
+            })
+        })?;
+        Ok(Self { name: path.into(), source })
+    }
+
+    /// `name` stands in errors.
+    pub fn from_bytes(name: &Path, bytes: &[u8]) -> Result<Self> {
+        let source = guarded(name, || {
+            Ok(if is_tiff(bytes) {
+                Source::Tiff(Tiff::from_bytes(bytes)?.into())
+            } else {
+                Source::Photo(Photo::decode(Cursor::new(bytes))?)
+            })
+        })?;
+        Ok(Self { name: name.into(), source })
+    }
+
+    /// Its width and height as stored, its bands, and what turns it upright.
+    fn describe(&self) -> ([usize; 2], &Bands, Orientation) {
+        match &self.source {
+            Source::Photo(photo) => (photo.sides, &photo.bands, photo.orientation),
+            Source::Tiff(tiff) => (tiff.sides, &tiff.bands, tiff.orientation),
+        }
+    }
+
+    pub fn whole(&self) -> Window {
+        Window::whole(self.describe().0)
+    }
+
+    /// The stored pixels under a box. An image that is shown turned needs a `frame`.
+    pub fn window(&self, region: &Region, frame: Option<BoxFrame>) -> Result<Window> {
+        let (sides, _, orientation) = self.describe();
+        let exif = match (orientation.to_exif(), frame) {
+            (1, _) | (_, Some(BoxFrame::Stored)) => 1,
+            (exif, Some(BoxFrame::Displayed)) => exif,
+            (_, None) => {
+                return Err(
+                    "has an orientation tag; say what the boxes were measured on, with --box-frame stored or displayed",
+                )
+                .at(&self.name);
+            }
+        };
+        let shown = region.clipped(if exif >= 5 { [sides[1], sides[0]] } else { sides }).at(&self.name)?;
+        let Window { x, y, width, height } =
+            if exif >= 5 { Window { x: shown.y, y: shown.x, width: shown.height, height: shown.width } } else { shown };
+        let x = if matches!(exif, 2 | 3 | 7 | 8) { sides[0] - x - width } else { x };
+        let y = if matches!(exif, 3 | 4 | 6 | 7) { sides[1] - y - height } else { y };
+        Ok(Window { x, y, width, height })
+    }
+
+    /// Deep samples are stretched by what is in the window alone, so a box and a file of its pixels agree.
+    pub fn read(&self, window: Window, reading: &Reading) -> Result<RgbImage> {
+        guarded(&self.name, || {
+            let ((sides, bands, orientation), Window { x, y, width, height }) = (self.describe(), window);
+            require_within_limit([width, height])?;
+            let (colours, pixel_bytes, copied) =
+                (bands.chosen(reading.bands)?, bands.count * bands.sample.size(), &mut Vec::new());
+            let (bytes, stride) = match &self.source {
+                Source::Photo(photo) => (&photo.samples[(y * sides[0] + x) * pixel_bytes..], sides[0] * pixel_bytes),
+                Source::Tiff(tiff) => {
+                    *copied = tiff.samples(window)?;
+                    (&copied[..], width * pixel_bytes)
+                }
+            };
+            // A band that was asked for is a colour, whatever the file calls it.
+            let alpha = bands.alpha.filter(|alpha| !colours.contains(alpha));
+            let pixels =
+                Pixels { bytes, width, height, stride, sample: bands.sample, channels: bands.count, colours, alpha };
+            let toned = pixels.toned(reading.levels(bands.nodata)).ok_or("holds nothing but no-data pixels")?;
+            let mut rgb = reserve(3 * width * height)?;
+            rgb.chunks_exact_mut(3 * width).enumerate().for_each(|(y, line)| toned.line(y, line));
+            let mut image =
+                DynamicImage::from(RgbImage::from_raw(width as u32, height as u32, rgb).ok_or("is too large")?);
+            image.apply_orientation(orientation);
+            Ok(image.into_rgb8())
+        })
+    }
+
+    /// Where a GeoTIFF lies.
+    pub fn placement(&self) -> Result<Placement> {
+        let placement = if let Source::Tiff(tiff) = &self.source { Placement::of(tiff.tags()) } else { None };
+        placement.ok_or("has no GeoTIFF transform, so its results cannot be placed").at(&self.name)
+    }
+}

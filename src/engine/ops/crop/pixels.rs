@@ -1,0 +1,190 @@
+//! Samples of any type to RGB bytes: the choice of bands, no-data, the stretch of deep samples, and alpha.
+
+use super::{Resize, letterbox_sides};
+use crate::engine::device::cpu::math::to_byte;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SampleType {
+    U8,
+    I8,
+    U16,
+    I16,
+    U32,
+    I32,
+    U64,
+    I64,
+    F16,
+    F32,
+    F64,
+}
+
+impl SampleType {
+    pub fn size(self) -> usize {
+        match self {
+            Self::U8 | Self::I8 => 1,
+            Self::U16 | Self::I16 | Self::F16 => 2,
+            Self::U32 | Self::I32 | Self::F32 => 4,
+            Self::U64 | Self::I64 | Self::F64 => 8,
+        }
+    }
+
+    fn is_float(self) -> bool {
+        matches!(self, Self::F16 | Self::F32 | Self::F64)
+    }
+
+    fn opaque(self) -> f32 {
+        let signed = matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64);
+        if self.is_float() { 1.0 } else { (u64::MAX >> (64 - 8 * self.size() + usize::from(signed))) as f32 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Levels {
+    /// The deep samples that become 0 and 255. Without it they are percentiles.
+    pub range: Option<[f32; 2]>,
+    /// Without it, 0 for deep samples, and nothing for bytes.
+    pub nodata: Option<f32>,
+}
+
+/// Interleaved samples in the processor's byte order, at any alignment.
+#[derive(Clone, Copy)]
+pub struct Pixels<'a> {
+    pub bytes: &'a [u8],
+    pub width: usize,
+    pub height: usize,
+    pub stride: usize,
+    pub sample: SampleType,
+    pub channels: usize,
+    /// The channels that are red, green and blue.
+    pub colours: [usize; 3],
+    pub alpha: Option<usize>,
+}
+
+/// Pixels that know how they become bytes: `(sample − low) · scale`.
+pub struct Toned<'a> {
+    pixels: Pixels<'a>,
+    nodata: Option<f32>,
+    low: f32,
+    scale: f32,
+}
+
+impl<'a> Pixels<'a> {
+    /// `None` if no pixel holds data.
+    pub fn toned(self, levels: Levels) -> Option<Toned<'a>> {
+        let nodata = levels.nodata.or((self.sample != SampleType::U8).then_some(0.0));
+        let plain = Toned { pixels: self, nodata, low: 0.0, scale: 1.0 };
+        let (mut count, mut are_bytes) = (0, self.sample == SampleType::U16);
+        if nodata.is_none() {
+            return (self.width * self.height > 0).then_some(plain);
+        }
+        plain.for_each_sample(|sample| {
+            (count, are_bytes) = (count + 1, are_bytes && (sample as u32).is_multiple_of(257))
+        });
+        let (low, span) = match levels.range {
+            _ if count == 0 => return None,
+            _ if self.sample == SampleType::U8 => (0.0, 255.0),
+            _ if are_bytes => (0.0, 65535.0),
+            Some([low, high]) => (low, high - low),
+            None => {
+                let [low, high] = plain.at_ranks([(count - 1) / 200, count - 1 - (count - 1) / 200]);
+                // Without a floor, the noise of an empty sea would be stretched from black to white.
+                (low, (high - low).max(high.abs() / 4.0).max(if self.sample.is_float() { 1e-30 } else { 64.0 }))
+            }
+        };
+        Some(Toned { low, scale: 255.0 / span, ..plain })
+    }
+}
+
+impl Toned<'_> {
+    /// Calls `visit(x, colour, alpha)` for each pixel of a line that holds data.
+    #[inline(always)]
+    fn for_each_pixel(&self, y: usize, mut visit: impl FnMut(usize, [f32; 3], f32)) {
+        let Pixels { bytes, width, stride, sample, channels, colours, alpha, .. } = self.pixels;
+        let (line, opaque) = (&bytes[y * stride..][..width * channels * sample.size()], sample.opaque());
+        macro_rules! as_type {
+            ($read:expr) => {
+                for (x, pixel) in line.as_chunks().0.chunks_exact(channels).enumerate() {
+                    let value = |channel: usize| -> f32 { $read(pixel[channel]) };
+                    let (colour, alpha) =
+                        (colours.map(value), alpha.map_or(1.0, |channel| (value(channel) / opaque).min(1.0)));
+                    if colour.map(Some) != [self.nodata; 3]
+                        && colour.iter().all(|value| value.is_finite())
+                        && alpha > 0.0
+                    {
+                        visit(x, colour, alpha);
+                    }
+                }
+            };
+        }
+        match sample {
+            SampleType::U8 => as_type!(|bytes| u8::from_ne_bytes(bytes).into()),
+            SampleType::I8 => as_type!(|bytes| i8::from_ne_bytes(bytes).into()),
+            SampleType::U16 => as_type!(|bytes| u16::from_ne_bytes(bytes).into()),
+            SampleType::I16 => as_type!(|bytes| i16::from_ne_bytes(bytes).into()),
+            SampleType::U32 => as_type!(|bytes| u32::from_ne_bytes(bytes) as f32),
+            SampleType::I32 => as_type!(|bytes| i32::from_ne_bytes(bytes) as f32),
+            SampleType::U64 => as_type!(|bytes| u64::from_ne_bytes(bytes) as f32),
+            SampleType::I64 => as_type!(|bytes| i64::from_ne_bytes(bytes) as f32),
+            SampleType::F16 => as_type!(|bytes| half::f16::from_ne_bytes(bytes).into()),
+            SampleType::F32 => as_type!(f32::from_ne_bytes),
+            SampleType::F64 => as_type!(|bytes| f64::from_ne_bytes(bytes) as f32),
+        }
+    }
+
+    fn for_each_sample(&self, mut visit: impl FnMut(f32)) {
+        (0..self.pixels.height)
+            .for_each(|y| self.for_each_pixel(y, |_, colour, _| colour.into_iter().for_each(&mut visit)));
+    }
+
+    /// The samples at these places in their sorted order, found a byte at a time, so that nothing is copied.
+    fn at_ranks(&self, mut ranks: [usize; 2]) -> [f32; 2] {
+        let (short, mut found) = (self.pixels.sample == SampleType::U16, [0_u64; 2]);
+        // A float's bits sort as the float does, once a positive one's sign is flipped and all of a negative one.
+        let key = |sample: f32| {
+            if short { sample as u32 } else { sample.to_bits() ^ ((sample.to_bits() as i32 >> 31) as u32 | 1 << 31) }
+        };
+        for byte in (0..if short { 2 } else { 4 }).rev() {
+            let mut counts = [[0_usize; 256]; 2];
+            self.for_each_sample(|sample| {
+                let leading = u64::from(key(sample)) >> (8 * byte);
+                (0..2).for_each(|which| {
+                    counts[which][leading as usize & 255] += usize::from(leading >> 8 == found[which])
+                });
+            });
+            for which in 0..2 {
+                found[which] <<= 8;
+                for count in counts[which] {
+                    let Some(rest) = ranks[which].checked_sub(count) else { break };
+                    (ranks[which], found[which]) = (rest, found[which] + 1);
+                }
+            }
+        }
+        found
+            .map(|key| key as u32)
+            .map(|key| if short { key as f32 } else { f32::from_bits(key ^ ((!key as i32 >> 31) as u32 | 1 << 31)) })
+    }
+
+    /// What holds no data is black, and alpha composites onto black.
+    pub fn line(&self, y: usize, rgb: &mut [u8]) {
+        let Pixels { bytes, stride, sample, channels, colours, alpha, .. } = self.pixels;
+        let rgb = rgb.as_chunks_mut::<3>().0;
+        if sample == SampleType::U8 && self.nodata.is_none() && alpha.is_none() {
+            let pixels = bytes[y * stride..].chunks_exact(channels);
+            return rgb.iter_mut().zip(pixels).for_each(|(rgb, pixel)| *rgb = colours.map(|channel| pixel[channel]));
+        }
+        rgb.fill([0; 3]);
+        self.for_each_pixel(y, |x, colour, alpha| {
+            rgb[x] = colour.map(|sample| to_byte(f32::from(to_byte((sample - self.low) * self.scale)) * alpha));
+        });
+    }
+
+    /// Scales them to fit a square chip, and centres them on black. `scratch` is as [`Resize`] asks.
+    #[inline(always)]
+    pub fn letterbox(&self, size: usize, chip: &mut [u8], scratch: &mut [u32]) {
+        let source = [self.pixels.width, self.pixels.height];
+        let target = letterbox_sides(source, size);
+        let corner = 3 * ((size - target[1]) / 2 * size + (size - target[0]) / 2);
+        chip.fill(0);
+        Resize { source, target }.run(|y, line| self.line(y, line), &mut chip[corner..], 3 * size, scratch);
+    }
+}

@@ -1,0 +1,69 @@
+use super::resize::Axis;
+use super::{Crop, Cut, letterbox_sides};
+use crate::engine::tape::{Domain, Reference, Values, table};
+
+/// The box as RGB bytes, or `None` if it has no data.
+fn toned(cut: &Cut, pool: &Values) -> Option<Vec<[f64; 3]>> {
+    let (width, channels, bytes) = (cut.width as usize, cut.channels as usize, 1 + usize::from(cut.deep));
+    let pixel = |index: usize| {
+        [0, 1, 2].map(|colour| {
+            let band = if channels == 1 {
+                0
+            } else if cut.blue_first {
+                2 - colour
+            } else {
+                colour
+            };
+            let at =
+                cut.address as usize + index / width * cut.stride as usize + (index % width * channels + band) * bytes;
+            pool(at) + if cut.deep { 256.0 * pool(at + 1) } else { 0.0 }
+        })
+    };
+    let nodata = cut.levels.nodata.map(f64::from).or(cut.deep.then_some(0.0));
+    let pixels: Vec<Option<[f64; 3]>> = (0..width * cut.height as usize)
+        .map(pixel)
+        .map(|pixel| Some(pixel).filter(|pixel| pixel.map(Some) != [nodata; 3]))
+        .collect();
+    let mut samples: Vec<f64> = pixels.iter().flatten().flatten().copied().collect();
+    samples.sort_by(f64::total_cmp);
+    let (last, rank) = (samples.len().checked_sub(1)?, samples.len().saturating_sub(1) / 200);
+    let (low, span) = match cut.levels.range {
+        _ if !cut.deep => (0.0, 255.0),
+        _ if samples.iter().all(|sample| sample % 257.0 == 0.0) => (0.0, 65535.0),
+        Some([low, high]) => (low.into(), f64::from(high - low)),
+        None => (samples[rank], (samples[last - rank] - samples[rank]).max(samples[last - rank] / 4.0).max(64.0)),
+    };
+    // In f32, since ties are common and the bytes must be exact.
+    let byte =
+        |sample: f64| f64::from(((sample - low) as f32 * (255.0 / span as f32)).clamp(0.0, 255.0).round_ties_even());
+    Some(pixels.into_iter().map(|pixel| pixel.map_or([0.0; 3], |pixel| pixel.map(byte))).collect())
+}
+
+impl Reference for Crop {
+    fn reference(&self, inputs: &[Values]) -> Vec<Values> {
+        let (size, mut chips, mut has_data) = (self.size, Vec::new(), Vec::new());
+        for index in 0..self.batch {
+            let cut = Cut::from_words(std::array::from_fn(|word| inputs[0](index * Cut::WORDS + word) as u32));
+            let (source, picture) = ([cut.width as usize, cut.height as usize], toned(&cut, &inputs[1]));
+            let target = letterbox_sides(source, size);
+            let mixed = |axis: usize, at: usize, value: &dyn Fn(usize) -> f64| {
+                let Some(at) = at.checked_sub((size - target[axis]) / 2).filter(|&at| at < target[axis]) else {
+                    return 0.0;
+                };
+                let (first, weights) = Axis::weights(at, source[axis], target[axis]);
+                let sum: f64 = (first..).zip(weights).map(|(from, weight)| f64::from(weight) * value(from)).sum();
+                (sum / f64::from(1 << 22) + 0.5).floor().min(255.0)
+            };
+            chips.extend((0..3 * size * size).map(|i| {
+                let Some(picture) = &picture else { return 0.0 };
+                mixed(1, i / 3 / size, &|y| mixed(0, i / 3 % size, &|x| picture[y * source[0] + x][i % 3]))
+            }));
+            has_data.push(f64::from(picture.is_some()));
+        }
+        vec![table(chips), table(has_data)]
+    }
+
+    fn domain(&self, _input: usize) -> Domain {
+        Domain::Below(256)
+    }
+}

@@ -1,0 +1,97 @@
+// card MODEL frames|failures: a host program with a CUDA stream of its own, on the simulator.
+#include <cuda.h>
+
+#include "check.h"
+
+// Their header is not in NVIDIA's runtime wheel.
+CUresult cuProfilerStart(void), cuProfilerStop(void);
+
+enum { WIDTH = 600, HEIGHT = 500, STRIDE = 2 * WIDTH + 1, BOXES = 5 };
+// The second is too large to go up as it is. The fourth is all no-data, and the last is outside.
+static const c2net_box boxes[BOXES] = {{3, 5, 70, 31}, {0, 0, WIDTH, HEIGHT}, {590, 20, 50, 9}, {0, 490, 20, 10}, {-9, 0, 5, 5}};
+static unsigned char pixels[HEIGHT * STRIDE];
+static const c2net_frame on_host = {sizeof on_host, pixels, WIDTH, HEIGHT, STRIDE, C2NET_PIXEL_FORMAT_GREY16, 0, NULL};
+
+typedef struct {
+    c2net_answer answers[BOXES];
+    float logits[BOXES][2], attention[BOXES][16];
+} Found;
+
+static c2net_results into(Found *found) {
+    return (c2net_results){.size = sizeof(c2net_results), .capacity = BOXES, .answers = found->answers, .logits = *found->logits, .attention = *found->attention};
+}
+
+static c2net_status start(const char *path, const char *device, c2net_session **session) {
+    c2net_model *model;
+    c2net_status status = c2net_model_open(path, &(c2net_model_options){sizeof(c2net_model_options), device, "f32"}, &model);
+    if (!status) status = c2net_session_new(model, &(c2net_session_options){.size = sizeof(c2net_session_options), .max_batch = BOXES}, session);
+    c2net_model_release(model);
+    return status;
+}
+
+static void require_near(const Found *found, const Found *expected, int count) {
+    for (int i = 0; i < count; ++i) {
+        CHECK(found->answers[i].status == expected->answers[i].status && (found->answers[i].status != 0) == (i >= 3));
+        CHECK(i >= 3 || (fabsf(found->logits[i][0] - expected->logits[i][0]) < 1e-4f && fabsf(found->attention[i][9] - expected->attention[i][9]) < 1e-4f));
+    }
+}
+
+static void frames(c2net_session *card, const Found *expected) {
+    CUdevice device;
+    CUcontext context;
+    CUstream stream;
+    CUdeviceptr memory;
+    CHECK(!cuDeviceGet(&device, 0) && !cuDevicePrimaryCtxRetain(&context, device) && !cuCtxPushCurrent(context));
+    CHECK(!cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING) && !cuMemAlloc(&memory, sizeof pixels));
+    Found found;
+    const c2net_results results = into(&found);
+    c2net_frame frame = on_host;
+    frame.on_device = 1, frame.stream = stream;
+    FAILS(c2net_enqueue(card, &frame, boxes, 1), INVALID_ARGUMENT, "memory that the card can read");
+    frame.pixels = (void *)(memory + STRIDE);
+    FAILS(c2net_enqueue(card, &frame, boxes, 1), INVALID_ARGUMENT, "memory that the card can read");
+    frame.pixels = (void *)memory;
+
+    // Streams run as late as they can, and the frame is wiped straight after, so a missing wait either way shows.
+    cuProfilerStart();
+    CHECK(!cuMemcpyHtoDAsync(memory, pixels, sizeof pixels, stream));
+    OK(c2net_enqueue(card, &frame, boxes, BOXES));
+    CHECK(!cuMemsetD8Async(memory, 0, sizeof pixels, stream) && !cuStreamSynchronize(stream));
+    OK(c2net_wait(card, &results));
+    cuProfilerStop();
+    require_near(&found, expected, BOXES);
+
+    for (int count = 1; count <= BOXES; count += 2) {
+        OK(c2net_classify(card, &on_host, boxes, count, &results));
+        require_near(&found, expected, count);
+    }
+    CHECK(!cuMemFree(memory) && !cuStreamDestroy(stream) && !cuCtxPopCurrent(&context) && !cuDevicePrimaryCtxRelease(device));
+}
+
+static void failures(c2net_session *card, const Found *expected) {
+    Found found;
+    const c2net_results results = into(&found);
+    setenv("SIMULATOR_REFUSE_LAUNCHES", "1", 1);
+    FAILS(c2net_classify(card, &on_host, boxes, 1, &results), DEVICE_FAILED, "may be tried again without a restart");
+    unsetenv("SIMULATOR_REFUSE_LAUNCHES");
+    OK(c2net_classify(card, &on_host, boxes, 1, &results));
+    require_near(&found, expected, 1);
+    setenv("SIMULATOR_FAULT", "1", 1);
+    for (int call = 0; call < 2; ++call) FAILS(c2net_classify(card, &on_host, boxes, 1, &results), DEVICE_LOST, "until the process restarts");
+}
+
+int main(int argc, char **argv) {
+    CHECK(argc == 3);
+    for (int i = 0; i < 480 * STRIDE; ++i) pixels[i] = i % STRIDE % 2 ? i / STRIDE % 9 + i % 5 : i * 7 % 251;
+    c2net_session *cpu, *card;
+    const c2net_status status = start(argv[1], "cuda", &card);
+    if (status) return printf("%u %s\n", status, c2net_last_error()), 0;
+    OK(start(argv[1], "cpu", &cpu));
+    Found expected;
+    const c2net_results results = into(&expected);
+    OK(c2net_classify(cpu, &on_host, boxes, BOXES, &results));
+    (strcmp(argv[2], "frames") ? failures : frames)(card, &expected);
+    c2net_session_release(card);
+    c2net_session_release(cpu);
+    puts("passed");
+}
