@@ -199,8 +199,6 @@ typedef struct c2net_image {
   size_t length;
 } c2net_image;
 
-#define c2net_pixel_format_ALL { c2net_pixel_format_Grey8, c2net_pixel_format_Rgb8, c2net_pixel_format_Bgr8, c2net_pixel_format_Grey16, c2net_pixel_format_Rgb16, c2net_pixel_format_Bgr16, }
-
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus

@@ -18,6 +18,7 @@ pub enum PixelFormat {
 }
 
 impl PixelFormat {
+    /// cbindgen:ignore
     pub const ALL: [Self; 6] = [Self::Grey8, Self::Rgb8, Self::Bgr8, Self::Grey16, Self::Rgb16, Self::Bgr16];
 
     fn channels(self) -> u32 {
