@@ -3,7 +3,7 @@
 //! To embed it, start at [`Model`] and [`Session`]. The modules serve the two programs, and may change.
 //!
 //! The library returns typed errors and never prints or exits. Each module imports only those below it:
-//! [`embed`], [`bench`], [`check`], [`train`], [`report`], [`classifier`], [`models`], [`data`], [`engine`].
+//! `synth`, [`embed`], [`bench`], [`check`], [`train`], [`report`], [`classifier`], [`models`], [`data`], [`engine`].
 
 pub mod bench;
 pub mod check;
@@ -17,6 +17,8 @@ pub mod files;
 pub mod models;
 pub mod progress;
 pub mod report;
+#[cfg(feature = "cli")]
+pub mod synth;
 pub mod train;
 
 pub use classifier::DeviceChoice;

@@ -19,5 +19,6 @@ mod op_cases;
 mod pytorch;
 mod simulator;
 mod support;
+mod synth;
 mod tiffs;
 mod training;

@@ -1,6 +1,7 @@
 //! The `c2net` command: arguments and printing, a file for each subcommand.
 
 mod bars;
+mod demo;
 mod doctor;
 mod eval;
 mod export;
@@ -8,6 +9,7 @@ mod predict;
 mod quantize;
 #[path = "../shared/mod.rs"]
 mod shared;
+mod synth;
 mod train;
 
 use clap::Parser;
@@ -25,6 +27,8 @@ struct Cli {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Render a synthetic fleet, train on it, and score unseen renders
+    Demo(demo::Args),
     /// Train a classifier on a folder with a sub-folder for each class
     Train(Box<train::Args>),
     /// Score a model on labelled images
@@ -35,6 +39,9 @@ enum Command {
     Quantize(quantize::Args),
     /// Write a model as ONNX
     Export(export::Args),
+    /// Make synthetic training images
+    #[command(subcommand)]
+    Synth(synth::Command),
     /// Show what this machine offers, and test it
     Doctor,
 }
@@ -42,11 +49,13 @@ enum Command {
 fn main() -> ExitCode {
     let Cli { command, device } = Cli::parse();
     shared::exit_status(match command {
+        Command::Demo(args) => demo::run(&args, &device),
         Command::Train(args) => train::run(&args, &device),
         Command::Eval(args) => eval::run(&args, &device),
         Command::Predict(args) => predict::run(&args, &device),
         Command::Quantize(args) => quantize::run(&args, &device),
         Command::Export(args) => export::run(&args, &device),
+        Command::Synth(command) => synth::run(&command, &device),
         Command::Doctor => doctor::run(&device),
     })
 }

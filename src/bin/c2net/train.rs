@@ -1,6 +1,7 @@
 use crate::bars::Bars;
 use crate::shared::{DeviceArgs, say, tuned};
 use anyhow::Result;
+use c2net::engine::Device;
 use c2net::models::{Backbone, HeadKind};
 use c2net::train::{Ending, OptimizerKind, Preset, Request, Settings, Training};
 use std::path::{Path, PathBuf};
@@ -77,19 +78,24 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
     let mut given = args.config.as_deref().map(Settings::read_config).transpose()?.unwrap_or_default();
     given.extend(Settings::anchor_paths(toml::Table::try_from(&args.given)?, Path::new("")));
     given.extend(toml::Table::try_from(args.reading)?);
-    if !device_args.precision.is_empty() {
-        given.insert("precision".into(), toml::Value::try_from(device_args.precision()?)?);
-    }
-    let (device, bars) = (device_args.open(tuned())?, Bars::default());
     let request =
         Request { data: &args.data, out: &args.out, given, resume: args.resume, offline: device_args.offline };
-    let training = Training::prepare(&request, &device, &bars)?;
+    train(request, device_args, &device_args.open(tuned())?, "the same command with --resume")
+}
+
+/// `resumer` is what goes on with the run after Ctrl-C.
+pub fn train(mut request: Request<'_>, device_args: &DeviceArgs, device: &Device, resumer: &str) -> Result<ExitCode> {
+    if !device_args.precision.is_empty() {
+        request.given.insert("precision".into(), toml::Value::try_from(device_args.precision()?)?);
+    }
+    let bars = Bars::default();
+    let training = Training::prepare(&request, device, &bars)?;
     let settings = training.settings();
     say(&format!(
         "training {} at {} in {}",
         settings.backbone,
         settings.size,
-        settings.precision.for_training(&device)?
+        settings.precision.for_training(device)?
     ));
 
     static STOP: AtomicBool = AtomicBool::new(false);
@@ -100,7 +106,7 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
         say("\nstopping after this step; press Ctrl-C again to stop at once");
     })?;
     if training.run(&STOP, &bars)? == Ending::Interrupted {
-        say("stopped with a checkpoint; the same command with --resume goes on from here");
+        say(&format!("stopped with a checkpoint; {resumer} goes on from here"));
         return Ok(ExitCode::from(INTERRUPTED));
     }
     Ok(ExitCode::SUCCESS)

@@ -47,9 +47,14 @@ impl DeviceArgs {
         Ok(Device::cpu_with(threads, self.isa.unwrap_or_else(Isa::best))?)
     }
 
-    /// Says what `auto` chose. Call it once.
+    /// Those that read and write images. Call this or [`Self::open`], once.
+    pub fn start_threads(&self) -> Result<()> {
+        Ok(rayon::ThreadPoolBuilder::new().num_threads(self.threads()).build_global()?)
+    }
+
+    /// Says what `auto` chose.
     pub fn open(&self, options: CudaOptions) -> Result<Device> {
-        rayon::ThreadPoolBuilder::new().num_threads(self.threads()).build_global()?;
+        self.start_threads()?;
         let Chosen { device, passed_over } = self.device.open(self.cpu(self.threads())?, options)?;
         if self.device == DeviceChoice::Auto {
             let why = passed_over.map(|cause| format!("; the GPU was passed over: {cause}")).unwrap_or_default();

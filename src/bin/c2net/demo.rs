@@ -1,0 +1,42 @@
+use crate::bars::Bars;
+use crate::shared::{DeviceArgs, say, tuned};
+use anyhow::Result;
+use c2net::synth::{Class, POSES, Renders};
+use c2net::train::Request;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder for the renders and the run
+    #[arg(long, value_name = "DIR", default_value = "runs/demo")]
+    out: PathBuf,
+    /// The chips to train on; a sixth as many more are the test
+    #[arg(long, value_name = "N", default_value_t = 3000, value_parser = clap::value_parser!(u32).range(60..=1_000_000))]
+    count: u32,
+}
+
+pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
+    let (device, folder, run) = (device_args.open(tuned())?, args.out.join("renders"), args.out.join("run"));
+    say("every ship in this demo is synthetic, so its accuracy says nothing about real imagery");
+    if !folder.join(POSES).exists() {
+        let (classes, count) = (&Class::fleet(), args.count as usize);
+        let splits = &[("train", count), ("test", count / 6)];
+        Renders { classes, splits, side: 128, most_off_nadir: 25.0, seed: 0, backgrounds: None }
+            .write(&folder, &Bars::default())?;
+    }
+    // Small enough for a few minutes on two cores, and with no weights to download.
+    let given = toml::toml! {
+        backbone = "resnet18"
+        size = 64
+        pretrained = "none"
+        epochs = 2
+        lr = 0.001
+        head_lr_scale = 3.0
+        val_fraction = 0.05
+    };
+    let request = Request { data: &folder.join("images"), out: &run, given, resume: true, offline: true };
+    let status = crate::train::train(request, device_args, &device, "the same command")?;
+    say(&format!("{} shows the synthetic ships", folder.join("sheet.png").display()));
+    Ok(status)
+}
