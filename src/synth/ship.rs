@@ -102,7 +102,13 @@ impl Ship {
             turn(&mut faces, PI);
         }
         points.sort_by(|a, b| a.z.total_cmp(&b.z));
-        let deck = points.get(points.len() * 15 / 100).map_or(0.0, |point| point.z);
+        // A liner's foredeck is too small a share of its plan to show in the percentile.
+        let height_at = |end: f32| {
+            let tip: Vec<f32> = points.iter().filter(|point| point.x * end > 0.42).map(|point| point.z).collect();
+            tip.get(tip.len() / 2).map_or(f32::MAX, |median| 1.1 * median)
+        };
+        let lowest = points.get(points.len() * 15 / 100).map_or(0.0, |point| point.z);
+        let deck = lowest.min(height_at(1.0)).min(height_at(-1.0));
         Ok(Self { faces, textures, beam, deck })
     }
 }
@@ -111,7 +117,15 @@ impl Ship {
 mod tests {
     use super::*;
     use crate::engine::random::Stream;
+    use crate::synth::yard::{Hull, Yard};
     use crate::synth::{draw::Draw, fleet::FLEET};
+
+    #[test]
+    fn a_small_foredeck_stays_above_water() {
+        let mut yard = Yard::surface_ship(Hull { beam: 0.12, depth: 0.05, bow: 0.22, side: [0; 3], deck: [0; 3] });
+        yard.block([-0.06, 0.0], [0.88, 0.12, 0.1], [0; 3]);
+        assert!((0.05..0.056).contains(&Ship::from_mesh(yard.launch().faces, Vec::new()).unwrap().deck));
+    }
 
     #[test]
     fn a_mesh_at_any_scale_place_and_heading_comes_back_to_the_same_frame() {
