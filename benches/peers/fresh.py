@@ -68,7 +68,7 @@ def train(folder: Path, precision: str) -> float:
     """The seconds of the second step, which is the first with the optimiser's moments in place."""
     from engines import PEERS
 
-    step = PEERS["pytorch"](job(folder / "training", "training", precision, 16))
+    step = PEERS["pytorch"](job(folder, "training", precision, 16))
     step()
     started = time.perf_counter()
     step()
