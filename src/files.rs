@@ -25,6 +25,14 @@ pub fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::R
     attempt().map_err(|cause: io::Error| Error::file(path, format!("cannot write: {cause}")))
 }
 
+/// For a folder that is about to be filled.
+pub fn require_empty(folder: &Path) -> Result<()> {
+    if folder.exists() && std::fs::read_dir(folder).at(folder)?.next().is_some() {
+        return Err(Error::file(folder, "is not empty; choose another --out, or remove it"));
+    }
+    Ok(())
+}
+
 pub fn write_text(path: &Path, text: &str) -> Result<()> {
     write_atomically(path, |file| file.write_all(text.as_bytes()))
 }

@@ -49,6 +49,14 @@ pub(super) fn convolutions(dtype: DType) -> Vec<Case> {
     for (channels, filters) in [(16, 24), (3, 5)] {
         cases.extend(EPILOGUES.map(|epilogue| folded(dtype, [2, 5, 3, channels], filters, epilogue)));
     }
+    for (input, channels, [kernel, stride, padding]) in
+        [([2, 3, 5, 16], 6, [4, 2, 1]), ([1, 1, 1, 5], 16, [3, 2, 1]), ([2, 4, 3, 8], 1, [1, 1, 0])]
+    {
+        cases.push(Case::new(format!("conv_transposed {dtype} {input:?} to {channels} k{kernel}"), move |r| {
+            let (x, filter) = (r.variable(dtype, &input), r.variable(F32, &[input[3], kernel, kernel, channels]));
+            Ok(vec![r.tape.conv_transposed(x, filter, stride, padding)?])
+        }));
+    }
     cases.push(Case::new(format!("conv twice {dtype}"), move |r| {
         let (x, filter) = (r.variable(dtype, &[2, 5, 5, 16]), r.variable(F32, &[16, 3, 3, 16]));
         Ok(vec![r.tape.conv(x, filter, 1, 1)?, r.tape.conv(x, filter, 2, 1)?])

@@ -5,13 +5,14 @@ mod compare;
 mod conv_table;
 mod differences;
 mod fusions;
+mod image_table;
 mod model_shapes;
 mod table;
 mod whole_model;
 
 pub use conv_table::convolution_case;
 pub use fusions::{Fusion, fusions};
-pub use model_shapes::model_cases;
+pub use model_shapes::{model_cases, tape_cases};
 pub use table::small_cases;
 pub use whole_model::WholeModel;
 

@@ -25,20 +25,24 @@ pub fn model_cases(architecture: &Architecture, dtype: DType, batch: usize) -> c
     let settings = Settings { precision: dtype.into(), ..Settings::default() };
     let training =
         matches!(dtype, DType::F32 | DType::Bf16).then(|| TrainingStep::tape(&model, &settings, batch)).transpose()?;
+    Ok(tape_cases(&architecture.backbone.to_string(), [inference].into_iter().chain(training)))
+}
 
+/// Their names begin with `model`.
+pub fn tape_cases(model: &str, tapes: impl IntoIterator<Item = Tape>) -> Vec<Case> {
     let (mut cases, mut seen) = (Vec::new(), HashSet::new());
-    for mut tape in [inference].into_iter().chain(training) {
+    for mut tape in tapes {
         fuse(&mut tape);
         let tape = Arc::new(tape);
         for node in tape.nodes.iter().filter(|node| seen.insert(format!("{:?}", node.op))) {
-            let (name, tape, node) = (format!("{} {:?}", architecture.backbone, node.op), tape.clone(), node.clone());
+            let (name, tape, node) = (format!("{model} {:?}", node.op), tape.clone(), node.clone());
             let record = move |recording: &mut Recording| {
                 copy(&tape, &node, recording, &mut HashMap::new()).map(|()| Vec::new())
             };
             cases.push(Case { sampled: true, ..Case::new(name, record) });
         }
     }
-    Ok(cases)
+    cases
 }
 
 /// Records `node` on fresh inputs. `copies` maps the tensors of `tape` to those of the recording.
@@ -51,7 +55,9 @@ fn copy(
     for (index, &input) in node.inputs.iter().enumerate() {
         let saved = |other: &&Node| matches!(node.op.domain(index), Domain::Saved) && other.outputs.contains(&input);
         if let Some(forward) = tape.nodes.iter().find(saved) {
-            copy(tape, forward, recording, copies)?;
+            if !copies.contains_key(&input.id) {
+                copy(tape, forward, recording, copies)?;
+            }
         } else if let Entry::Vacant(entry) = copies.entry(input.id) {
             let Spec { dtype, shape } = tape.spec(input);
             entry.insert(if node.op.updates(index) { recording.state(shape)? } else { recording.input(*dtype, shape) });

@@ -1,7 +1,9 @@
-//! The small cases: odd sizes, size 1, and every branch of every kernel. A new op gets its rows here.
+//! The small cases: odd sizes, size 1, and every branch of every kernel. A new op gets its rows here, or in
+//! the table of its kind.
 
 use super::Case;
 use super::conv_table::{convolutions, cpu_convolutions};
+use super::image_table::{in_any_type, in_f32};
 use crate::engine::DType::{self, Bf16, F16, F32, U8, U32};
 use crate::engine::nn::{Mode, Rule};
 use crate::engine::ops::cosine::{Goal, Pairing};
@@ -26,13 +28,14 @@ pub fn small_cases(on_cuda: bool) -> Vec<Case> {
                 images(dtype),
                 regions(dtype),
                 projections(dtype),
+                in_any_type(dtype),
             ]
             .into_iter()
             .flatten(),
         );
     }
     cases.extend(if on_cuda { Vec::new() } else { cpu_convolutions() });
-    cases.extend([crops(), head(), losses(), optimizers()].into_iter().flatten());
+    cases.extend([crops(), head(), losses(), optimizers(), in_f32()].into_iter().flatten());
     cases
 }
 

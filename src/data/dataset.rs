@@ -63,6 +63,30 @@ fn children(folder: &Path) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
     Ok(paths.into_iter().partition(|path| path.is_dir()))
 }
 
+/// All but hidden ones, in natural order.
+pub fn sub_folders(folder: &Path) -> Result<Vec<PathBuf>> {
+    children(folder).map(|(folders, _)| folders)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Split {
+    Train,
+    Validation,
+    Test,
+}
+
+impl Split {
+    /// The one that a folder is named after.
+    pub fn of(folder: &Path) -> Option<Self> {
+        match folder.file_name()?.to_string_lossy().to_lowercase().as_str() {
+            "train" => Some(Self::Train),
+            "val" | "valid" | "validation" => Some(Self::Validation),
+            "test" => Some(Self::Test),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Sample {
     pub path: PathBuf,
@@ -121,19 +145,18 @@ pub struct DataSet {
 impl DataSet {
     pub fn read(root: &Path) -> Result<Self> {
         let mut data = Self::default();
-        for folder in children(root)?.0 {
-            let slot = match folder.file_name().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
-                "train" => Some(&mut data.train),
-                "val" | "valid" | "validation" => Some(&mut data.validation),
-                "test" => Some(&mut data.test),
-                _ => None,
-            };
+        for folder in sub_folders(root)? {
+            let slot = Split::of(&folder).map(|split| match split {
+                Split::Train => &mut data.train,
+                Split::Validation => &mut data.validation,
+                Split::Test => &mut data.test,
+            });
             match slot {
                 Some(Some(other)) => {
                     return Err(Error::file(&folder, format!("is the same split as {}", other.folder.display())));
                 }
                 // Without sub-folders it is a class that happens to have a split's name.
-                Some(slot) if !children(&folder)?.0.is_empty() => {
+                Some(slot) if !sub_folders(&folder)?.is_empty() => {
                     (*slot, data.is_split) = (Some(ClassFolders::read(&folder)?), true)
                 }
                 _ => data.unused.push(folder),

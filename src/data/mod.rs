@@ -15,7 +15,7 @@ mod tiff;
 
 pub use boxes::{BoxRow, Boxes};
 pub use class_names::read_class_names;
-pub use dataset::{ClassFolders, DataSet, Sample, find_images};
+pub use dataset::{ClassFolders, DataSet, Sample, Split, find_images, sub_folders};
 pub use geo::Placement;
 pub use letterbox::{letterbox, resize};
 pub use loader::{Prefetch, read_chips};

@@ -7,7 +7,7 @@ use super::{Reading, Region, Window};
 use crate::engine::ops::crop::{Pixels, SampleType};
 use crate::error::{AtPath, Result};
 use image::metadata::Orientation;
-use image::{DynamicImage, RgbImage};
+use image::{DynamicImage, GrayImage, RgbImage};
 use std::fs::File;
 use std::io::{BufRead, BufReader, Cursor};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -150,13 +150,18 @@ impl Scene {
         Ok(Window { x, y, width, height })
     }
 
-    /// Deep samples are stretched by what is in the window alone, so a box and a file of its pixels agree.
-    pub fn read(&self, window: Window, reading: &Reading) -> Result<RgbImage> {
+    /// Gives `work` the stored pixels under `window`, and turns what it makes of them upright.
+    fn convert(
+        &self,
+        window: Window,
+        asked: Option<[u16; 3]>,
+        work: impl FnOnce(Pixels<'_>, &Bands) -> std::result::Result<DynamicImage, Cause>,
+    ) -> Result<DynamicImage> {
         guarded(&self.name, || {
             let ((sides, bands, orientation), Window { x, y, width, height }) = (self.describe(), window);
             require_within_limit([width, height])?;
             let (colours, pixel_bytes, copied) =
-                (bands.chosen(reading.bands)?, bands.count * bands.sample.size(), &mut Vec::new());
+                (bands.chosen(asked)?, bands.count * bands.sample.size(), &mut Vec::new());
             let (bytes, stride) = match &self.source {
                 Source::Photo(photo) => (&photo.samples[(y * sides[0] + x) * pixel_bytes..], sides[0] * pixel_bytes),
                 Source::Tiff(tiff) => {
@@ -166,16 +171,36 @@ impl Scene {
             };
             // A band that was asked for is a colour, whatever the file calls it.
             let alpha = bands.alpha.filter(|alpha| !colours.contains(alpha));
-            let pixels =
-                Pixels { bytes, width, height, stride, sample: bands.sample, channels: bands.count, colours, alpha };
+            let mut image = work(
+                Pixels { bytes, width, height, stride, sample: bands.sample, channels: bands.count, colours, alpha },
+                bands,
+            )?;
+            image.apply_orientation(orientation);
+            Ok(image)
+        })
+    }
+
+    /// Deep samples are stretched by what is in the window alone, so a box and a file of its pixels agree.
+    pub fn read(&self, window: Window, reading: &Reading) -> Result<RgbImage> {
+        let image = self.convert(window, reading.bands, |pixels @ Pixels { width, height, .. }, bands| {
             let toned = pixels.toned(reading.levels(bands.nodata)).ok_or("holds nothing but no-data pixels")?;
             let mut rgb = reserve(3 * width * height)?;
             rgb.chunks_exact_mut(3 * width).enumerate().for_each(|(y, line)| toned.line(y, line));
-            let mut image =
-                DynamicImage::from(RgbImage::from_raw(width as u32, height as u32, rgb).ok_or("is too large")?);
-            image.apply_orientation(orientation);
-            Ok(image.into_rgb8())
-        })
+            Ok(RgbImage::from_raw(width as u32, height as u32, rgb).ok_or("is too large")?.into())
+        });
+        image.map(DynamicImage::into_rgb8)
+    }
+
+    /// 255 for what lies above half of the largest value present, and 0 for the rest. Nothing is stretched.
+    pub fn read_mask(&self) -> Result<GrayImage> {
+        let mask = self.convert(self.whole(), None, |pixels @ Pixels { width, height, .. }, bands| {
+            let (mut mask, mut largest, nodata) =
+                (reserve(width * height)?, 0.0_f32, bands.nodata.map(|value| value as f32));
+            pixels.for_each_brightest(nodata, |_, value| largest = largest.max(value));
+            pixels.for_each_brightest(nodata, |pixel, value| mask[pixel] = 255 * u8::from(value > largest / 2.0));
+            Ok(GrayImage::from_raw(width as u32, height as u32, mask).ok_or("is too large")?.into())
+        });
+        mask.map(DynamicImage::into_luma8)
     }
 
     /// Where a GeoTIFF lies.

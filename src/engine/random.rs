@@ -43,6 +43,12 @@ impl Stream {
         2.0 * self.uniform(index) - 1.0
     }
 
+    /// Standard normal, by the Box–Muller transform.
+    pub fn normal(self, index: usize) -> f32 {
+        (-2.0 * (1.0 - self.uniform(2 * index)).ln()).sqrt()
+            * (std::f32::consts::TAU * self.uniform(2 * index + 1)).cos()
+    }
+
     pub fn shuffle<T>(self, items: &mut [T]) {
         for last in (1..items.len()).rev() {
             items.swap(last, (self.bits(last) % (last as u64 + 1)) as usize);

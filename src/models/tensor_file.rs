@@ -69,6 +69,10 @@ fn wrong_format(start: &[u8]) -> Option<&'static str> {
     }
 }
 
+fn with_article(noun: &str) -> String {
+    format!("{} {noun}", if noun.starts_with(['a', 'e', 'i', 'o', 'u']) { "an" } else { "a" })
+}
+
 impl TensorFile {
     pub fn open(path: &Path) -> Result<Self> {
         // Opening a pipe could wait for ever.
@@ -131,7 +135,7 @@ impl TensorFile {
         }
         match about["kind"].as_str().unwrap_or("classifier") {
             found if found == kind => serde_json::from_value(about).map_err(invalid),
-            found => Err(self.error(format!("is a {found}, not a {kind}"))),
+            found => Err(self.error(format!("is {}, not {}", with_article(found), with_article(kind)))),
         }
     }
 

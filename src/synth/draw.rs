@@ -17,6 +17,15 @@ impl Draw {
         self.stream.branch(self.drawn as u64)
     }
 
+    /// Other choices, which leave the rest of these as they would have been.
+    pub fn aside(&self, name: &str) -> Self {
+        Self::new(self.stream.named(name))
+    }
+
+    pub fn normal(&mut self, deviation: f32) -> f32 {
+        deviation * self.stream().normal(0)
+    }
+
     pub fn between(&mut self, low: f32, high: f32) -> f32 {
         low + (high - low) * self.stream().uniform(0)
     }

@@ -1,19 +1,22 @@
-//! Synthetic chips: meshes, or a built-in fleet, rendered from overhead with their masks and poses.
+//! Training images for rare ships: render meshes, align the renders with real chips, harmonize them, and mix them in.
 
-mod catalogue;
+mod apply;
+mod build;
+mod canvas;
 mod draw;
-mod fleet;
-mod import;
-mod pose;
-mod raster;
+mod listing;
+mod model;
+mod networks;
 mod render;
-mod renders;
-mod sea;
-mod sensor;
 mod sheet;
-mod ship;
-mod yard;
+mod training;
+mod workshop;
 
-pub use catalogue::Class;
-pub use import::Up;
-pub use renders::{POSES, Renders};
+pub use apply::{retouch_files, segment_files};
+pub use build::{Build, Finish};
+pub use canvas::Chip;
+pub use model::{Change, Runner, StageModel};
+pub use networks::{Form, Stage};
+pub use render::{Class, Look, POSES, Renders, Up};
+pub use training::{Learner, Preset, Settings, tapes};
+pub use workshop::{Sources, Workshop};

@@ -1,17 +1,38 @@
-//! A contact sheet, for judging many chips at a glance.
+//! Writing pictures, and contact sheets for judging many chips at a glance.
 
+use super::Chip;
+use crate::Result;
 use crate::data::letterbox;
-use image::RgbImage;
+use crate::error::AtPath;
+use image::{ImageBuffer, ImageFormat, PixelWithColorType, RgbImage};
+use std::path::Path;
 
 const CELL: u32 = 160;
 const GAP: u32 = 4;
+
+/// It makes the folder too.
+pub fn write_png<P: PixelWithColorType<Subpixel = u8>>(path: &Path, image: &ImageBuffer<P, Vec<u8>>) -> Result<()> {
+    path.parent().map_or(Ok(()), |folder| std::fs::create_dir_all(folder).at(folder))?;
+    let mut bytes = std::io::Cursor::new(Vec::new());
+    image.write_to(&mut bytes, ImageFormat::Png).at(path)?;
+    std::fs::write(path, bytes.into_inner()).at(path)
+}
 
 pub fn thumbnail(image: &RgbImage) -> RgbImage {
     RgbImage::from_raw(CELL, CELL, letterbox(image, CELL as usize)).expect("a letterbox is square")
 }
 
+/// With the mask tinted red.
+pub fn masked_thumbnail(Chip { image, mask }: &Chip) -> RgbImage {
+    let mut tinted = image.clone();
+    for (pixel, _) in tinted.pixels_mut().zip(mask.iter()).filter(|&(_, &ship)| ship > 0) {
+        pixel.0 = [128 + pixel[0] / 2, pixel[1] / 2, pixel[2] / 2];
+    }
+    thumbnail(&tinted)
+}
+
 /// From rows of [`thumbnail`]s.
-pub fn contact_sheet(rows: &[Vec<RgbImage>]) -> RgbImage {
+pub fn write_sheet(path: &Path, rows: &[Vec<RgbImage>]) -> Result<()> {
     let (columns, offset) =
         (rows.iter().map(Vec::len).max().unwrap_or(0), |cells: usize| cells as u32 * (CELL + GAP) + GAP);
     let mut sheet = RgbImage::new(offset(columns), offset(rows.len()));
@@ -20,5 +41,11 @@ pub fn contact_sheet(rows: &[Vec<RgbImage>]) -> RgbImage {
             image::imageops::replace(&mut sheet, cell, offset(x).into(), offset(y).into());
         }
     }
-    sheet
+    write_png(path, &sheet)
+}
+
+/// At most `count` of `items`, evenly spread.
+pub fn spread<T>(items: &[T], count: usize) -> Vec<&T> {
+    let count = count.min(items.len());
+    (0..count).map(|index| &items[index * items.len() / count]).collect()
 }

@@ -108,7 +108,8 @@ impl Training {
             }
             None => starting_model(&settings, &splits.classes, device, request.offline, progress)?,
         };
-        let fingerprint = splits.check_and_divide(&settings, progress)?;
+        let fingerprint =
+            splits.check_and_divide(&settings.reading(), settings.val_fraction, settings.seed.into(), progress)?;
         if about.as_ref().is_some_and(|about| about.data != fingerprint || about.model.classes != splits.classes) {
             return Err(Error::file(request.data, "is not the data that the run began with, so it cannot resume"));
         }

@@ -15,6 +15,9 @@ use std::time::{Duration, Instant};
 /// On a GPU a checkpoint can take longer than an epoch, so an epoch that ends soon after one goes without.
 const MOST_UNSAVED: Duration = Duration::from_secs(30);
 
+/// How the names of the measures that are printed end.
+const HEADLINES: [&str; 3] = ["accuracy", "iou", "psnr"];
+
 pub type Measures = Vec<(String, f64)>;
 
 /// What a model brings to the loop.
@@ -112,7 +115,8 @@ fn run_epochs(
             position.totals.drain(..).map(|(name, total)| (name, total / per_epoch as f64)).collect();
         measures.extend(recipe.validate(progress)?);
         let seconds = std::mem::take(&mut position.seconds);
-        let headline = measures.iter().filter(|(name, _)| name == "loss" || name.ends_with("accuracy"));
+        let headline =
+            measures.iter().filter(|(name, _)| name == "loss" || HEADLINES.iter().any(|end| name.ends_with(end)));
         let headline: String = headline.map(|(name, value)| format!("  {name} {value:.4}")).collect();
         measures.extend([("lr".into(), schedule.rate(position.step - 1)), ("seconds".into(), seconds)]);
         position.history.push(measures);

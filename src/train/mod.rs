@@ -1,14 +1,15 @@
 //! Training: one loop with checkpoints and exact resume, and the classifier's recipe for it.
 
 mod classifier;
-mod epochs;
-mod folder;
+pub mod epochs;
+pub mod folder;
 mod sampling;
 mod settings;
 mod splits;
 mod step;
 
 pub use classifier::{Request, Training};
-pub use epochs::Ending;
-pub use settings::{OptimizerKind, Preset, Settings};
+pub use epochs::{Ending, Measures, Position, Recipe};
+pub use settings::{OptimizerKind, Preset, Settings, require_same};
+pub use splits::Splits;
 pub use step::TrainingStep;

@@ -1,7 +1,7 @@
 //! Every setting of a run, and how the preset, a config file and the command line combine into them.
 
 use crate::data::Reading;
-use crate::engine::nn::{Rule, Schedule};
+use crate::engine::nn::{Decay, Rule, Schedule};
 use crate::engine::ops::input::Augmentation;
 use crate::error::{AtPath, Error, Result};
 use crate::models::{Architecture, Backbone, HeadKind, Precision, TensorFile, pretrained};
@@ -169,26 +169,13 @@ impl Settings {
     }
 
     pub(super) fn with(&self, given: &Table) -> Result<Self> {
-        let mut table = self.to_table()?;
+        let mut table = to_table(self)?;
         table.extend(given.clone());
         table.try_into().map_err(|cause| Error::Setting(cause.to_string()))
     }
 
-    fn to_table(&self) -> Result<Table> {
-        Table::try_from(self).map_err(|cause| Error::Setting(cause.to_string()))
-    }
-
-    /// Refuses to go on with a run under other settings than its own.
     pub(super) fn require_unchanged(&self, original: &Self) -> Result<()> {
-        let (now, then) = (self.to_table()?, original.to_table()?);
-        let Some(key) = now.keys().chain(then.keys()).find(|&key| now.get(key) != then.get(key)) else { return Ok(()) };
-        let show = |table: &Table| table.get(key).map_or("unset".into(), ToString::to_string);
-        let remedy = "to change it, start a new run, with --init if you want these weights";
-        Err(Error::Setting(format!(
-            "the run began with {key} = {} and cannot resume with {}; {remedy}",
-            show(&then),
-            show(&now)
-        )))
+        require_same(self, original, "start a new run, with --init if you want these weights")
     }
 
     fn validate(&self) -> std::result::Result<(), String> {
@@ -274,6 +261,19 @@ impl Settings {
 
     pub(super) fn schedule(&self, steps_per_epoch: u64) -> Schedule {
         let steps = steps_per_epoch * u64::from(self.epochs);
-        Schedule { peak: self.lr, warmup_steps: ((steps as f64 * self.warmup_fraction) as u64).max(1), steps }
+        let warmup_steps = ((steps as f64 * self.warmup_fraction) as u64).max(1);
+        Schedule { peak: self.lr, warmup_steps, steps, decay: Decay::Cosine }
     }
+}
+
+fn to_table(settings: &impl Serialize) -> Result<Table> {
+    Table::try_from(settings).map_err(|cause| Error::Setting(cause.to_string()))
+}
+
+/// Refuses to go on with a run under other settings than its own.
+pub fn require_same<T: Serialize>(now: &T, original: &T, remedy: &str) -> Result<()> {
+    let (now, then) = (to_table(now)?, to_table(original)?);
+    let Some(key) = now.keys().chain(then.keys()).find(|&key| now.get(key) != then.get(key)) else { return Ok(()) };
+    let [was, is] = [&then, &now].map(|table| table.get(key).map_or("unset".into(), ToString::to_string));
+    Err(Error::Setting(format!("the run began with {key} = {was} and cannot resume with {is}; to change it, {remedy}")))
 }

@@ -1,14 +1,15 @@
 //! The images of a run, checked and divided.
 
-use super::Settings;
-use crate::data::{ClassFolders, DataSet, Sample, Survey, hold_out};
+use crate::data::{ClassFolders, DataSet, Reading, Sample, Survey, hold_out};
 use crate::error::{AtPath, Error, Result};
 use crate::files::{csv_text, write_atomically};
 use crate::progress::Progress;
 use std::path::{Path, PathBuf};
 
 pub struct Splits {
-    root: PathBuf,
+    pub root: PathBuf,
+    /// Whether the root holds the splits' folders, and not the classes'.
+    pub is_split: bool,
     pub classes: Vec<String>,
     pub train: Vec<Sample>,
     pub validation: Vec<Sample>,
@@ -34,26 +35,32 @@ impl Splits {
             split.map_or(Ok(Vec::new()), |split| split.samples(&classes, "the training split"))
         };
         let (train, validation, test) = (samples(Some(train))?, samples(data.validation)?, samples(data.test)?);
-        Ok(Self { root: root.to_owned(), classes, train, validation, test })
+        Ok(Self { root: root.to_owned(), is_split: data.is_split, classes, train, validation, test })
     }
 
     /// Decodes every image, and holds out a validation split if there is none. Returns the training data's fingerprint.
-    pub fn check_and_divide(&mut self, settings: &Settings, progress: &dyn Progress) -> Result<String> {
+    pub fn check_and_divide(
+        &mut self,
+        reading: &Reading,
+        fraction: f64,
+        seed: u64,
+        progress: &dyn Progress,
+    ) -> Result<String> {
         let survey = Survey::of(
             &[&self.train[..], &self.validation, &self.test].concat(),
-            &settings.reading(),
+            reading,
             "checking images",
             progress,
         )?;
         let fingerprint = survey.fingerprint(&[&self.train[..], &self.validation].concat());
         if self.validation.is_empty() {
-            let mut held = hold_out(&self.train, &survey, settings.val_fraction, settings.seed.into()).into_iter();
+            let mut held = hold_out(&self.train, &survey, fraction, seed).into_iter();
             (self.validation, self.train) = self.train.drain(..).partition(|_| held.next() == Some(true));
         }
         Ok(fingerprint)
     }
 
-    fn named(&self) -> [(&'static str, &[Sample]); 3] {
+    pub fn named(&self) -> [(&'static str, &[Sample]); 3] {
         [("train", &self.train), ("val", &self.validation), ("test", &self.test)]
     }
 

@@ -8,6 +8,7 @@ use c2net::engine::program::lower;
 use c2net::engine::tape::Target;
 use c2net::engine::{DType, Device, Spec, Tape};
 use c2net::models::{Architecture, Backbone, Branch, Model};
+use c2net::synth::{self, Preset, Stage};
 use c2net::train::{Settings, TrainingStep};
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -33,6 +34,14 @@ fn model_tapes() -> Vec<Tape> {
     tapes
 }
 
+fn stage_tapes() -> Vec<Tape> {
+    let forms = Stage::ALL.into_iter().flat_map(|stage| [(stage, Preset::Small), (stage, Preset::Paper)]);
+    let in_each_type = |(stage, preset)| {
+        [DType::F32, DType::Bf16, DType::F16].map(|dtype| synth::tapes(stage, preset, dtype, None).unwrap())
+    };
+    forms.flat_map(in_each_type).flatten().collect()
+}
+
 fn plans(planner: &Planner, tapes: &[Tape]) -> Vec<Arc<Plan>> {
     let mut plans = HashMap::new();
     for step in tapes.iter().flat_map(|tape| lower(tape.clone(), Target::Cuda).steps) {
@@ -53,12 +62,25 @@ fn every_convolution_has_a_plan_on_every_card() {
     let cpu = Device::cpu(1).unwrap();
     let (models, cases) =
         (model_tapes(), small_cases(true).iter().map(|case| case.record(&cpu).unwrap().tape).collect::<Vec<_>>());
+    let stages = stage_tapes();
     let cards: Vec<_> = std::fs::read_dir("tests/cards").unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(cards.len() >= 4);
     for card in cards {
         let planner = Planner::for_description(&std::fs::read_to_string(&card).unwrap()).unwrap();
         let (card, planned) = (card.file_name().unwrap().display(), plans(&planner, &models));
         assert!(plans(&planner, &cases).len() > 50);
+        let of_stages = plans(&planner, &stages);
+        for plan in &of_stages {
+            // Tensor cores take channels in eights, which the layers that touch an image do not have.
+            let whole = [plan.convolution.filter[0], plan.convolution.filter[3]].iter().all(|count| count % 8 == 0);
+            let fits = if plan.convolution.dtype == DType::F32 {
+                !plan.engine.tensor_cores
+            } else {
+                plan.engine.tensor_cores || !whole
+            };
+            assert!(plan.engine.repeatable && fits, "{card}: {:?} got {:?}", plan.convolution, plan.engine);
+        }
+        assert!(of_stages.len() > 400, "{}", of_stages.len());
         let count = |wanted: &dyn Fn(&Plan) -> bool| planned.iter().filter(|plan| wanted(plan)).count();
         let fused = count(&|plan| matches!(plan.convolution.pass, Pass::Fused { .. }));
         let (compiled, workspace) = (

@@ -20,5 +20,8 @@ mod pytorch;
 mod simulator;
 mod support;
 mod synth;
+mod synth_build;
+mod synth_stages;
+mod synth_twins;
 mod tiffs;
 mod training;

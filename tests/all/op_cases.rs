@@ -1,10 +1,11 @@
 //! The case table on the CPU.
 
 use crate::support::skipped;
-use c2net::check::{Case, WholeModel, model_cases, small_cases};
+use c2net::check::{Case, WholeModel, model_cases, small_cases, tape_cases};
 use c2net::engine::device::cpu::Isa;
 use c2net::engine::{DType, Device};
 use c2net::models::{Architecture, Backbone, Precision};
+use c2net::synth::{Preset, Stage, tapes};
 
 fn assert_all_pass(cases: &[Case], device: &Device) {
     let failure = |case: &Case| {
@@ -70,6 +71,14 @@ fn every_shape_of_resnet18_with_the_widest_tiles() {
     for dtype in [DType::F32, DType::Bf16, DType::U8] {
         let cases = model_cases(&Architecture::numbered(23, Backbone::Resnet18, 128), dtype, 4).unwrap();
         assert_all_pass(&cases, &Device::cpu_with(2, Isa::Avx512Emulated).unwrap());
+    }
+}
+
+#[test]
+fn every_shape_of_the_small_synthetic_stages() {
+    for stage in Stage::ALL {
+        let cases = tape_cases(stage.name(), tapes(stage, Preset::Small, DType::F32, Some(1)).unwrap());
+        assert_all_pass(&cases, &Device::cpu(2).unwrap());
     }
 }
 

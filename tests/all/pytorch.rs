@@ -101,6 +101,12 @@ fn agrees(name: &str) {
         program.read(gradient, &mut values).unwrap();
         by_name.extend(parameter.to_pieces(&values).into_iter().map(|(piece, values)| (&piece.name, values)));
     }
+    println!("{name}: logits {logit_error:.1e}, losses {loss_error:.1e}");
+    assert_gradients_match(name, by_name, &file, folded);
+}
+
+pub fn assert_gradients_match(model: &str, by_name: BTreeMap<&String, Vec<f32>>, file: &TensorFile, folded: bool) {
+    let expected = |name: &str| file.tensor(name, file.shape(name).unwrap()).unwrap();
     let (norms, mut their_gradients) = (expected("norms"), expected("gradients").into_iter());
     let (global_norm, mut worst) = (length(norms.clone()), (0.0, ""));
     assert_eq!(by_name.len(), norms.len());
@@ -112,11 +118,8 @@ fn agrees(name: &str) {
             worst = (share, name);
         }
     }
-    println!(
-        "{name}: logits {logit_error:.1e}, losses {loss_error:.1e}, gradients {:.3} of their tolerance ({})",
-        worst.0, worst.1
-    );
-    assert!(worst.0 <= 1.0, "the gradient of {} is off by {} times its tolerance", worst.1, worst.0);
+    println!("{model}: gradients {:.3} of their tolerance ({})", worst.0, worst.1);
+    assert!(worst.0 <= 1.0, "{model}: the gradient of {} is off by {} times its tolerance", worst.1, worst.0);
 }
 
 #[test]

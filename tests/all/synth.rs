@@ -18,7 +18,7 @@ fn png(image: RgbImage) -> Vec<u8> {
 }
 
 /// The wedge as `obj/wedge.obj`, and as `wedge/scene.gltf` and `glb/wedge.glb`, where it is stored on end and squashed.
-fn with_wedges() -> (Workspace, Value) {
+pub fn with_wedges() -> (Workspace, Value) {
     let workspace = Workspace::new();
     let paint = png(RgbImage::from_fn(8, 8, |_, y| Rgb(if y < 4 { [250, 0, 0] } else { [0, 250, 0] })));
     let mut obj = "\u{feff}mtllib wedge.mtl\r\nusemtl deck\r\n".to_owned();
@@ -84,7 +84,7 @@ fn each_format_gives_the_same_ship_on_its_heading_and_under_its_mask() {
     let (workspace, _) = with_wedges();
     workspace.write("sea/blue.png", png(RgbImage::from_pixel(61, 300, Rgb([0, 0, 120]))));
     let [obj, gltf, glb] = ["obj/wedge.obj", "wedge/scene.gltf", "glb/wedge.glb"].map(|mesh| {
-        let options = "--count 12 --size 80 --off-nadir 0 --backgrounds sea";
+        let options = "--count 12 --size 80 --off-nadir 0 --moored 0 --backgrounds sea";
         workspace.c2net(&format!("synth render {mesh} --out {mesh}.out {options}")).succeeds();
         chips(&workspace, &format!("{mesh}.out"))
     });
@@ -102,6 +102,22 @@ fn each_format_gives_the_same_ship_on_its_heading_and_under_its_mask() {
         let (both, either) = (pairs().filter(|(a, b)| a & b).count(), pairs().filter(|(a, b)| a | b).count());
         assert!(10 * both > 8 * either && mask.iter().all(|level| [0, 255].contains(level)), "{both} of {either}");
     }
+}
+
+#[test]
+fn a_quay_and_a_neighbour_stay_out_of_the_mask() {
+    let (workspace, _) = with_wedges();
+    let [at_sea, moored] = [0, 1].map(|share| {
+        workspace
+            .c2net(&format!("synth render obj --out {share} --count 24 --size 64 --off-nadir 0 --moored {share}"))
+            .succeeds();
+        chips(&workspace, &share.to_string())
+    });
+    for ((open, water, mask), (row, harbour, same)) in at_sea.iter().zip(&moored) {
+        assert!(open["quay"] == "0" && row["quay"] != "0" && row["wake"] == "0.0", "{row:?}");
+        assert!(mask == same && water != harbour, "{row:?}");
+    }
+    assert!(moored.iter().any(|chip| chip.0["neighbour"] == "true"));
 }
 
 #[test]

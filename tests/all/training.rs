@@ -21,7 +21,7 @@ fn train(out: &str, options: &str) -> String {
 }
 
 /// Starts a run, and returns once standard error has shown `phrase`.
-fn start_until(workspace: &Workspace, arguments: &str, phrase: &str) -> Child {
+pub fn start_until(workspace: &Workspace, arguments: &str, phrase: &str) -> Child {
     let mut child = workspace.c2net_command(arguments).stderr(Stdio::piped()).spawn().unwrap();
     assert!(BufReader::new(child.stderr.as_mut().unwrap()).lines().any(|line| line.unwrap().starts_with(phrase)));
     child
@@ -35,7 +35,7 @@ fn names(workspace: &Workspace, folder: &str) -> Vec<String> {
 }
 
 /// Without the last column, which is time.
-fn metrics(workspace: &Workspace, run: &str) -> Vec<String> {
+pub fn metrics(workspace: &Workspace, run: &str) -> Vec<String> {
     workspace
         .text(&format!("{run}/metrics.csv"))
         .lines()

@@ -7,10 +7,11 @@ use crate::shared::{say, table, usage};
 use crate::work::{CeilingArgs, for_profilers};
 use anyhow::Result;
 use c2net::bench::{CacheFlush, Ceilings, TimedStep, median};
-use c2net::check::{Case, fusions, model_cases};
+use c2net::check::{Case, fusions, model_cases, tape_cases};
 use c2net::engine::Device;
 use c2net::engine::device::KernelInfo;
 use c2net::models::{Architecture, Backbone};
+use c2net::synth::{Preset, Stage, tapes};
 use serde::Serialize;
 use std::process::ExitCode;
 
@@ -18,9 +19,15 @@ use std::process::ExitCode;
 pub struct Args {
     /// Only the cases whose op or fusion has this in its name, such as conv, norm or frm
     filter: Option<String>,
-    /// The images in a batch; training has twice as many views
-    #[arg(long, default_value = "16", value_parser = clap::value_parser!(u16).range(1..=1024))]
-    batch: u16,
+    /// The images in a batch; a classifier trains on twice as many views [default: 16, or the preset's]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    batch: Option<u16>,
+    /// A network of the synthetic pipeline, instead of the classifier
+    #[arg(long, conflicts_with_all = ["backbone", "size"])]
+    stage: Option<Stage>,
+    /// The size of that network
+    #[arg(long, default_value = "small", requires = "stage")]
+    preset: Preset,
     #[arg(long, default_value = "resnet50")]
     backbone: Backbone,
     #[arg(long, default_value = "224")]
@@ -141,12 +148,16 @@ impl Results {
 
 pub fn run(args: &Args, common: &Common) -> Result<ExitCode> {
     let device = common.open(common.cuda_options()?)?;
-    let (dtype, batch) = (common.device.precision()?.for_inference(&device)?, usize::from(args.batch));
+    let (dtype, batch) = (common.device.precision()?.for_inference(&device)?, args.batch.map_or(16, usize::from));
     let wanted = |name: &str| name.to_lowercase().contains(&args.filter.as_deref().unwrap_or("").to_lowercase());
-    let mut cases = model_cases(&Architecture::numbered(23, args.backbone, args.size), dtype, batch)?;
+    let mut cases = match args.stage {
+        Some(stage) => tape_cases(stage.name(), tapes(stage, args.preset, dtype, args.batch.map(usize::from))?),
+        None => model_cases(&Architecture::numbered(23, args.backbone, args.size), dtype, batch)?,
+    };
     // Past the op's name come its fields, and a convolution's mention its norm.
     cases.retain(|case| wanted(case.name.split(['(', '{']).next().unwrap_or("")));
-    let fusions: Vec<_> = fusions(dtype, batch).into_iter().filter(|fusion| wanted(fusion.name)).collect();
+    let fusions: Vec<_> =
+        fusions(dtype, batch).into_iter().filter(|fusion| args.stage.is_none() && wanted(fusion.name)).collect();
     if cases.is_empty() && fusions.is_empty() {
         return Err(usage("no op or fusion has such a name"));
     }

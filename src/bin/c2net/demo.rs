@@ -1,7 +1,7 @@
 use crate::bars::Bars;
 use crate::shared::{DeviceArgs, say, tuned};
 use anyhow::Result;
-use c2net::synth::{Class, POSES, Renders};
+use c2net::synth::{Class, Look, POSES, Renders};
 use c2net::train::Request;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -22,8 +22,14 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
     if !folder.join(POSES).exists() {
         let (classes, count) = (&Class::fleet(), args.count as usize);
         let splits = &[("train", count), ("test", count / 6)];
-        Renders { classes, splits, side: 128, most_off_nadir: 25.0, seed: 0, backgrounds: None }
-            .write(&folder, &Bars::default())?;
+        Renders {
+            classes,
+            splits,
+            look: Look { side: 128, moored: 0.0, ..Look::default() },
+            seed: 0,
+            backgrounds: None,
+        }
+        .write(&folder, &Bars::default())?;
     }
     // Small enough for a few minutes on two cores, and with no weights to download.
     let given = toml::toml! {

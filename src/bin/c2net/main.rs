@@ -5,6 +5,7 @@ mod demo;
 mod doctor;
 mod eval;
 mod export;
+mod interrupt;
 mod predict;
 mod quantize;
 #[path = "../shared/mod.rs"]

@@ -1,15 +1,12 @@
 use crate::bars::Bars;
+use crate::interrupt;
 use crate::shared::{DeviceArgs, say, tuned};
 use anyhow::Result;
 use c2net::engine::Device;
 use c2net::models::{Backbone, HeadKind};
-use c2net::train::{Ending, OptimizerKind, Preset, Request, Settings, Training};
+use c2net::train::{OptimizerKind, Preset, Request, Settings, Training};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::atomic::{AtomicBool, Ordering};
-
-/// The shell's status for a command that Ctrl-C ended.
-const INTERRUPTED: u8 = 130;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -97,17 +94,5 @@ pub fn train(mut request: Request<'_>, device_args: &DeviceArgs, device: &Device
         settings.size,
         settings.precision.for_training(device)?
     ));
-
-    static STOP: AtomicBool = AtomicBool::new(false);
-    ctrlc::set_handler(|| {
-        if STOP.swap(true, Ordering::Relaxed) {
-            std::process::exit(INTERRUPTED.into());
-        }
-        say("\nstopping after this step; press Ctrl-C again to stop at once");
-    })?;
-    if training.run(&STOP, &bars)? == Ending::Interrupted {
-        say(&format!("stopped with a checkpoint; {resumer} goes on from here"));
-        return Ok(ExitCode::from(INTERRUPTED));
-    }
-    Ok(ExitCode::SUCCESS)
+    Ok(interrupt::status(training.run(interrupt::watch()?, &bars)?, resumer))
 }

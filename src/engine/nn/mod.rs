@@ -10,4 +10,4 @@ pub use crate::engine::ops::optimizer::Rule;
 pub use layers::{BatchNorm, Conv, Linear};
 pub use optimizer::{Optimizer, Step};
 pub use parameters::{Init, Parameter, Parameters, Piece};
-pub use schedule::Schedule;
+pub use schedule::{Decay, Schedule};

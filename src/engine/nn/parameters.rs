@@ -9,6 +9,8 @@ pub enum Init {
     Constant(f32),
     /// Uniform between minus and plus this bound.
     Uniform(f32),
+    /// Normal around zero, with this deviation.
+    Normal(f32),
 }
 
 impl Init {
@@ -109,6 +111,7 @@ impl Parameter {
             values.extend((0..piece.elements()).map(|index| match piece.init {
                 Init::Constant(value) => value,
                 Init::Uniform(bound) => bound * stream.symmetric(index),
+                Init::Normal(deviation) => deviation * stream.normal(index),
             }));
         }
         self.state.write(&values)

@@ -5,6 +5,8 @@
 //! [`Tape`]: crate::engine::Tape
 
 mod autodiff;
+pub mod bias;
+pub mod channels;
 pub mod conv;
 pub mod cosine;
 pub mod crop;
@@ -13,9 +15,13 @@ pub mod entropy;
 pub mod frm;
 pub mod input;
 pub mod linear;
+pub mod masked;
 pub mod norm;
 pub mod optimizer;
+pub mod penalty;
 pub mod pool;
+pub mod rain;
 pub mod refine;
 pub mod region;
+pub mod spectral;
 pub mod strip;

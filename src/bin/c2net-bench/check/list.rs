@@ -1,11 +1,12 @@
 //! What `check` runs, in an order that the supervisor and its workers agree on.
 
 use anyhow::Result;
-use c2net::check::{Case, Verdict, WholeModel, model_cases, small_cases};
+use c2net::check::{Case, Verdict, WholeModel, model_cases, small_cases, tape_cases};
 use c2net::engine::{DType, Device};
 use c2net::models::Backbone::{Resnet18, Resnet50};
 use c2net::models::Precision::{Bf16, F16, F32, Int8};
 use c2net::models::{Architecture, HeadKind};
+use c2net::synth::{Preset, Stage, tapes};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Group {
@@ -17,6 +18,8 @@ pub enum Group {
     Shapes,
     /// Those models, whole
     Models,
+    /// Every op of the small segmenter, aligner and harmonizer, at its real size
+    Synth,
 }
 
 pub enum Item {
@@ -70,6 +73,18 @@ impl Group {
                     .map(|(model, dtype, batch)| model_cases(model, dtype, batch))
                     .collect::<c2net::Result<Vec<_>>>()?;
                 cases.into_iter().flatten().map(Item::Case).collect()
+            }
+            Self::Synth => {
+                let cases =
+                    |stage: Stage| Ok(tape_cases(stage.name(), tapes(stage, Preset::Small, DType::Bf16, None)?));
+                Stage::ALL
+                    .into_iter()
+                    .map(cases)
+                    .collect::<Result<Vec<_>>>()?
+                    .into_iter()
+                    .flatten()
+                    .map(Item::Case)
+                    .collect()
             }
             Self::Models => {
                 [whole(&full, 1, 0), whole(&small, 16, 0), whole(&full, 2, 3)].into_iter().flatten().collect()

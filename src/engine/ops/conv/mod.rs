@@ -34,9 +34,12 @@ impl Geometry {
         let geometry =
             Self { dtype: tape.spec(x).dtype, batch, height, width, channels, filters, kernel, stride, padding };
         tape.expect("conv", filter, &geometry.filter_spec())?;
-        let fits = stride > 0 && height.min(width) + 2 * padding >= kernel;
-        require!(fits, "conv", "the filter does not fit: {geometry:?}");
+        require!(geometry.fits(), "conv", "the filter does not fit: {geometry:?}");
         Ok(geometry)
+    }
+
+    pub(super) fn fits(&self) -> bool {
+        self.stride > 0 && self.height.min(self.width) + 2 * self.padding >= self.kernel
     }
 
     pub fn out_height(&self) -> usize {
@@ -76,6 +79,19 @@ impl Tape {
         let [y] = self.push(Conv { geometry, norm: None }, &[x, filter], [geometry.output_spec()]);
         Ok(y)
     }
+
+    /// The transposed convolution of `x` `[N, H, W, K]` with `filter` `[K, R, R, C]`, which is `stride` times as large.
+    /// It is the gradient of the input of the convolution that would undo it.
+    pub fn conv_transposed(&mut self, x: Tensor, filter: Tensor, stride: usize, padding: usize) -> Result<Tensor> {
+        let ([batch, height, width, _], [filters, kernel, _, channels]) =
+            (self.dims("conv_transposed", x)?, self.dims("conv_transposed", filter)?);
+        let (dtype, height, width) = (self.float_type("conv_transposed", x)?, stride * height, stride * width);
+        let geometry = Geometry { dtype, batch, height, width, channels, filters, kernel, stride, padding };
+        require!(geometry.fits(), "conv_transposed", "the filter does not fit: {geometry:?}");
+        self.expect("conv_transposed", filter, &geometry.filter_spec())?;
+        self.expect("conv_transposed", x, &geometry.output_spec())?;
+        Ok(self.push(ConvInputGrad { geometry, addend: false }, &[x, filter], [geometry.input_spec()])[0])
+    }
 }
 
 /// `(x, filter) → y`. Once fused with a frozen batch norm it also takes that op's inputs.
@@ -113,7 +129,15 @@ pub struct ConvInputGrad {
     pub addend: bool,
 }
 
-impl Op for ConvInputGrad {}
+impl Op for ConvInputGrad {
+    fn gradient(&self, tape: &mut Tape, call: &Backward) -> Result<Vec<Option<Tensor>>> {
+        require!(!self.addend, "backward", "a fused convolution has no gradient");
+        let (geometry, dy) = (self.geometry, call.incoming(tape, 0));
+        let dfilter = call.wanted[1]
+            .then(|| tape.push(ConvFilterGrad(geometry), &[call.inputs[0], dy], [geometry.filter_spec()])[0]);
+        Ok(vec![Some(tape.conv(dy, call.inputs[1], geometry.stride, geometry.padding)?), dfilter])
+    }
+}
 
 impl Lower for ConvInputGrad {
     fn lower(&self, node: &Node, lowering: &mut Lowering) {

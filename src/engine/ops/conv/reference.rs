@@ -5,7 +5,7 @@ use crate::engine::tape::{Domain, Reference, Values, formula};
 
 impl Geometry {
     /// The input pixel that an output pixel meets under a tap, unless that is padding.
-    fn source(&self, out_pixel: usize, tap: usize) -> Option<usize> {
+    pub(in crate::engine::ops) fn source(&self, out_pixel: usize, tap: usize) -> Option<usize> {
         let (row, x) = (out_pixel / self.out_width(), out_pixel % self.out_width());
         let (image, y) = (row / self.out_height(), row % self.out_height());
         let y = (y * self.stride + tap / self.kernel).checked_sub(self.padding).filter(|&y| y < self.height)?;

@@ -69,6 +69,15 @@ pub struct Toned<'a> {
 }
 
 impl<'a> Pixels<'a> {
+    /// Calls `visit(pixel, value)` with the largest colour, over black, of each pixel that holds data.
+    pub fn for_each_brightest(self, nodata: Option<f32>, mut visit: impl FnMut(usize, f32)) {
+        for y in 0..self.height {
+            Toned { pixels: self, nodata, low: 0.0, scale: 1.0 }.for_each_pixel(y, |x, [red, green, blue], alpha| {
+                visit(y * self.width + x, red.max(green).max(blue) * alpha)
+            });
+        }
+    }
+
     /// `None` if no pixel holds data.
     pub fn toned(self, levels: Levels) -> Option<Toned<'a>> {
         let nodata = levels.nodata.or((self.sample != SampleType::U8).then_some(0.0));

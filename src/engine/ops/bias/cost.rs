@@ -1,0 +1,16 @@
+//! The work in each kernel, for profiles.
+
+use super::{Bias, BiasGrad};
+use crate::engine::device::Cost;
+
+impl Cost for Bias {
+    fn flops(&self) -> usize {
+        2 * self.rows * self.channels
+    }
+}
+
+impl Cost for BiasGrad {
+    fn flops(&self) -> usize {
+        self.0.flops()
+    }
+}

@@ -1,0 +1,19 @@
+//! Meshes, or a built-in fleet, rendered from overhead with their masks and poses.
+
+mod berth;
+mod catalogue;
+mod chip;
+mod fleet;
+mod import;
+mod pose;
+mod raster;
+mod renders;
+mod sea;
+mod sensor;
+mod ship;
+mod yard;
+
+pub use catalogue::Class;
+pub use import::Up;
+pub use pose::Look;
+pub use renders::{POSES, Renders, some_window};

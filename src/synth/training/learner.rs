@@ -1,0 +1,70 @@
+//! A stage's training step, compiled.
+
+use super::Settings;
+use super::lessons::{Lesson, Pass};
+use super::pool::Pool;
+use crate::Result;
+use crate::engine::Program;
+use crate::engine::nn::Parameter;
+use crate::engine::random::Stream;
+use crate::models::TensorFile;
+use crate::synth::StageModel;
+use crate::train::Measures;
+
+pub struct Learner {
+    passes: Vec<(Program, Pass)>,
+    tensors: Vec<Parameter>,
+    pools: Vec<Pool>,
+    batch: usize,
+    stream: Stream,
+}
+
+impl Learner {
+    /// It draws fresh weights for the `model`, and for the networks that only training has.
+    pub fn new(model: &StageModel, settings: &Settings) -> Result<Self> {
+        let (device, batch, side) = (model.parameters.device(), settings.batch as usize, model.form.size);
+        let Lesson { passes, tensors } = Lesson::record(model, batch, settings.precision.for_training(device)?)?;
+        let mut weights = tensors.iter().filter(|tensor| !tensor.name().starts_with("moment"));
+        weights.try_for_each(|tensor| tensor.initialise(settings.seed.into()))?;
+        let pools =
+            (0..passes[0].views.len() / 2).map(|critic| Ok(Pool::new(format!("pool.{critic}"), &[side, side, 4])?));
+        let pools = pools.collect::<Result<_>>()?;
+        let compile = |mut pass: Pass| Ok((Program::new(device, std::mem::take(&mut pass.tape))?, pass));
+        let (passes, stream) =
+            (passes.into_iter().map(compile).collect::<Result<_>>()?, Stream::new(settings.seed.into()));
+        Ok(Self { passes, tensors, pools, batch, stream: stream.named("pool") })
+    }
+
+    /// Takes step number `step`, counted from 0, on the NHWC `inputs` that its lesson names.
+    pub fn step(&mut self, inputs: &[Vec<f32>], step: u64, rate: f64) -> Result<Measures> {
+        let (mut measures, mut views) = (Measures::new(), Vec::<Vec<f32>>::new());
+        for (index, (program, pass)) in self.passes.iter_mut().enumerate() {
+            let inputs = if index == 0 { inputs } else { &views };
+            pass.inputs.iter().zip(inputs).try_for_each(|(&input, values)| program.write(input, values))?;
+            pass.updates.iter().try_for_each(|update| update.set_rate(program, rate, step))?;
+            program.run()?;
+            for (name, tensor) in &pass.measures {
+                measures.push((name.clone(), program.read_scalar(*tensor)?.into()));
+            }
+            for (at, &view) in pass.views.iter().enumerate() {
+                let mut values = bytemuck::cast_slice(program.read_host(view)?.bytes()).to_vec();
+                if at % 2 == 1 {
+                    self.pools[at / 2].exchange(&mut values, step as usize * self.batch, self.stream.branch(at as u64));
+                }
+                views.push(values);
+            }
+        }
+        Ok(measures)
+    }
+
+    /// All that a checkpoint holds: the weights, the moments and the pools.
+    pub fn tensors(&self) -> Result<Vec<&Parameter>> {
+        self.pools.iter().try_for_each(Pool::store)?;
+        Ok(self.tensors.iter().chain(self.pools.iter().map(|pool| &pool.tensor)).collect())
+    }
+
+    pub(super) fn restore(&mut self, checkpoint: &TensorFile) -> Result<()> {
+        checkpoint.load_all(&self.tensors()?)?;
+        Ok(self.pools.iter_mut().try_for_each(Pool::restore)?)
+    }
+}
