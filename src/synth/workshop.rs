@@ -21,6 +21,9 @@ use std::sync::atomic::AtomicBool;
 const SHOWINGS: u64 = 5;
 const RENDERS: [u64; 2] = [20, 20_000];
 
+/// Sets the folders of a user's classes apart from the fleet's.
+const MESHES_PREFIX: &str = "meshes-";
+
 /// What every stage of one command shares.
 pub struct Workshop<'a> {
     pub device: &'a Device,
@@ -46,6 +49,12 @@ fn masked_listing(folder: &Path, reading: Reading) -> Result<Listing> {
         return Err(Error::file(folder, "has no images/ and masks/ folders, such as `c2net synth render` writes"));
     }
     Ok(listing)
+}
+
+/// Of [`Workshop::renders`], those that are not of the fleet.
+pub(super) fn of_meshes(renders: Listing) -> Vec<Item> {
+    let class = |item: &Item| Some(item.image.parent()?.file_name()?.to_str()?.to_owned());
+    renders.train.into_iter().filter(|item| class(item).is_some_and(|class| class.starts_with(MESHES_PREFIX))).collect()
 }
 
 impl Workshop<'_> {
@@ -85,14 +94,19 @@ impl Workshop<'_> {
             (folder.join("renders"), Settings::resolve(Stage::Segmenter, self.given, self.device)?);
         if !finished.join(POSES).exists() {
             let mut classes = classes.to_vec();
-            classes.iter_mut().for_each(|class| class.name.insert_str(0, "meshes-"));
+            classes.iter_mut().for_each(|class| class.name.insert_str(0, MESHES_PREFIX));
             let count = (settings.epochs * settings.epoch_images / SHOWINGS).clamp(RENDERS[0], RENDERS[1]) as usize;
             let (classes, look) = (
                 &[Class::fleet(), classes].concat(),
                 Look { side: (settings.size as u32 * 3 / 2).min(1024), ..Look::default() },
             );
-            let renders =
-                Renders { classes, splits: &[("", count)], look, seed: settings.seed.into(), backgrounds: None };
+            let renders = Renders {
+                classes,
+                splits: &[("", count.max(classes.len()))],
+                look,
+                seed: settings.seed.into(),
+                backgrounds: None,
+            };
             let unfinished = std::fs::create_dir_all(folder).and_then(|()| tempfile::tempdir_in(folder)).at(folder)?;
             renders.write(&unfinished.path().join("renders"), self.progress)?;
             std::fs::rename(unfinished.path().join("renders"), &finished).at(&finished)?;

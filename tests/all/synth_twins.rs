@@ -19,8 +19,14 @@ struct About {
 
 /// A tiny model in which no weight is zero, and its training step.
 pub fn patterned(stage: Stage, preset: Preset, seed: u64) -> (StageModel, Learner) {
-    let settings =
-        Settings { size: SIZE, width: 4, batch: 2, precision: Precision::F32, ..Settings::preset(stage, preset) };
+    let settings = Settings {
+        size: SIZE,
+        width: 4,
+        batch: 2,
+        precision: Precision::F32,
+        preset,
+        ..Settings::preset(stage, Preset::Paper)
+    };
     let model = StageModel::blank(stage, settings.form(), &Device::cpu(2).unwrap()).unwrap();
     let learner = Learner::new(&model, &settings).unwrap();
     let pattern = |piece: &Piece| {

@@ -103,11 +103,12 @@ class Segmenter(nn.Module):
 class Translator(nn.Module):
     def __init__(self, form: Form) -> None:
         super().__init__()
-        w, (outer, blocks) = form.width, (3, 2) if form.light else (7, 9)
+        self.light, w = form.light, form.width
+        outer, up, blocks = (3, 4, 2) if form.light else (7, 3, 9)
         self.down = nn.ModuleList([conv(4, w, outer, 1), conv(w, 2 * w, 3, 2), conv(2 * w, 4 * w, 3, 2)])
         self.blocks = nn.ModuleList(nn.ModuleList(conv(4 * w, 4 * w, 3, 1) for _ in range(2)) for _ in range(blocks))
-        self.up = nn.ModuleList([grow(4 * w, 2 * w, 3), grow(2 * w, w, 3)])
-        self.head = conv(w, 6, outer, 1, bias=True)
+        self.up = nn.ModuleList([grow(4 * w, 2 * w, up), grow(2 * w, w, up)])
+        self.head = conv(w + 4 * form.light, 6, outer, 1, bias=True)
 
     def forward(self, image: Tensor, region: Tensor) -> Tensor:
         x = torch.cat([image, region], 1)
@@ -117,13 +118,13 @@ class Translator(nn.Module):
             x = x + F.instance_norm(second(leaky(F.instance_norm(first(x)), 0)))
         for layer in self.up:
             x = leaky(F.instance_norm(layer(x)), 0)
-        return retouch(image, self.head(x), region)
+        return retouch(image, self.head(torch.cat([x, image, region], 1) if self.light else x), region)
 
 
 class PatchCritic(nn.ModuleList):
     def __init__(self, form: Form) -> None:
         w, halvings = form.width, 2 if form.light else 3
-        inner = [conv(w << at, 2 * w << at, 4, 2 if at + 1 < halvings else 1) for at in range(halvings)]
+        inner = [conv(w << at, 2 * w << at, 4, 2 if at + 1 < halvings else 1, form.light) for at in range(halvings)]
         super().__init__([conv(4, w, 4, 2, bias=True), *inner, conv(w << halvings, 1, 4, 1, bias=True)])
 
     def loss(self, image: Tensor, visible: Tensor, goal: float) -> Tensor:
@@ -131,7 +132,7 @@ class PatchCritic(nn.ModuleList):
         for at, layer in enumerate(self):
             x, visible = layer(x), coverage(visible, layer)
             if at + 1 < len(self):
-                x = leaky(F.instance_norm(x) if at else x, LEAK)
+                x = leaky(F.instance_norm(x) if layer.bias is None else x, LEAK)
         return weighted_mean((x - goal) ** 2, visible)
 
 

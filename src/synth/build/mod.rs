@@ -6,7 +6,7 @@ mod synthetic;
 use super::listing::{Item, Listing};
 use super::render::{Class, Up};
 use super::training::{Material, Settings};
-use super::workshop::require_outside;
+use super::workshop::{of_meshes, require_outside};
 use super::{Change, Runner, Stage, Workshop};
 use crate::data::sub_folders;
 use crate::error::AtPath;
@@ -128,7 +128,7 @@ impl Build<'_> {
                     return Ok(None);
                 }
                 let (renders, sea) =
-                    if stage == Stage::Aligner { (renders()?.train, sea.clone()) } else { Default::default() };
+                    if stage == Stage::Aligner { (of_meshes(renders()?), sea.clone()) } else { Default::default() };
                 Ok(Some(Material { name: self.data, chips: chips.clone(), renders, sea }))
             };
             let runner =

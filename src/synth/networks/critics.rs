@@ -7,18 +7,21 @@ use crate::engine::ops::bias::Activation;
 use crate::engine::ops::penalty::{Goal, Penalty};
 use crate::engine::{DType, Result, Tape, Tensor};
 
-/// CycleGAN's PatchGAN, each of whose scores sees 70×70 pixels, or in the light one 34×34.
+/// CycleGAN's PatchGAN, each of whose scores sees 70×70 pixels. The light one sees 34×34, and has biases in place of
+/// instance norms, which hide a patch's colour and contrast for longer than a small run lasts.
 pub struct PatchCritic(Vec<Layer>);
 
 impl PatchCritic {
     pub fn new(parameters: &mut Parameters, name: &str, Form { width, light, .. }: Form) -> Result<Self> {
         let halvings = if light { 2 } else { 3 };
-        let mut plans = vec![conv([4, width], 4, 2).then(Activation::Leaky(LEAK))];
-        plans.extend(
-            (1..=halvings).map(|at| conv([width << (at - 1), width << at], 4, if at < halvings { 2 } else { 1 })),
-        );
-        plans.push(conv([width << halvings, 1], 4, 1).biased());
-        let layers = plans.into_iter().enumerate().map(|(at, plan)| plan.declare(parameters, format!("{name}.{at}")));
+        let hidden = |at: usize| {
+            let plan =
+                conv([if at == 0 { 4 } else { width << (at - 1) }, width << at], 4, if at < halvings { 2 } else { 1 });
+            let plan = if light { plan.keeping_scale() } else { plan };
+            if light || at == 0 { plan.then(Activation::Leaky(LEAK)) } else { plan }
+        };
+        let plans = (0..=halvings).map(hidden).chain([conv([width << halvings, 1], 4, 1).biased()]);
+        let layers = plans.enumerate().map(|(at, plan)| plan.declare(parameters, format!("{name}.{at}")));
         layers.collect::<Result<_>>().map(Self)
     }
 
@@ -30,8 +33,8 @@ impl PatchCritic {
     /// The least-squares loss of its scores of a view, each weighted by how much of its patch is visible.
     pub fn loss(&self, tape: &mut Tape, view: Tensor, goal: f32, dtype: DType) -> Result<Tensor> {
         let (mut x, mut visible) = (tape.layer("view").cast(view, dtype)?, tape.part(view, 3..4)?);
-        for (at, layer) in self.0.iter().enumerate() {
-            x = if at == 0 || at + 1 == self.0.len() { layer.apply(tape, x) } else { layer.normalised(tape, x, LEAK) }?;
+        for layer in &self.0 {
+            x = if layer.has_bias() { layer.apply(tape, x) } else { layer.normalised(tape, x, LEAK) }?;
             visible = tape.coverage(visible, layer.window())?.share;
         }
         tape.cast(x, DType::F32)

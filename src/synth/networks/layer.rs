@@ -40,6 +40,11 @@ impl Plan {
         Self { spectral: true, ..self }
     }
 
+    /// He's initialisation, for a layer that no norm follows.
+    pub fn keeping_scale(self) -> Self {
+        Self { init: Init::Normal((2.0 / (self.channels[0] * self.kernel.pow(2)) as f32).sqrt()), ..self }
+    }
+
     /// So that an untrained generator changes nothing.
     pub fn silent(self) -> Self {
         Self { init: Init::Constant(0.0), ..self }
@@ -71,6 +76,10 @@ impl Layer {
     /// Its kernel, stride and padding.
     pub fn window(&self) -> [usize; 3] {
         [self.plan.kernel, self.plan.stride, (self.plan.kernel - 1) / 2]
+    }
+
+    pub fn has_bias(&self) -> bool {
+        self.bias.is_some()
     }
 
     /// For a spectral layer each call is a step of the power method, so a training step makes one and keeps the result.

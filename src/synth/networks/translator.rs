@@ -10,11 +10,14 @@ pub struct Translator {
     blocks: Vec<[Layer; 2]>,
     up: [Layer; 2],
     head: Layer,
+    /// The head sees the input too, so that a plain change of colours is quick to learn.
+    shortcut: bool,
 }
 
 impl Translator {
     pub fn new(parameters: &mut Parameters, name: &str, Form { width, light, .. }: Form) -> Result<Self> {
-        let (outer_kernel, blocks) = if light { (3, 2) } else { (7, 9) };
+        // A kernel of 4 overlaps evenly, so a short run leaves less of a chequered pattern.
+        let (outer_kernel, up_kernel, blocks) = if light { (3, 4, 2) } else { (7, 3, 9) };
         let mut declare = |plan: super::layer::Plan, part: &str| plan.declare(parameters, format!("{name}.{part}"));
         let down = [
             declare(conv([4, width], outer_kernel, 1), "down.0")?,
@@ -28,15 +31,11 @@ impl Translator {
         };
         let blocks = (0..blocks).map(block).collect::<Result<_>>()?;
         let up = [
-            declare(conv([4 * width, 2 * width], 3, 2).transposed(), "up.0")?,
-            declare(conv([2 * width, width], 3, 2).transposed(), "up.1")?,
+            declare(conv([4 * width, 2 * width], up_kernel, 2).transposed(), "up.0")?,
+            declare(conv([2 * width, width], up_kernel, 2).transposed(), "up.1")?,
         ];
-        Ok(Self {
-            down,
-            blocks,
-            up,
-            head: declare(conv([width, CHANGE_CHANNELS], outer_kernel, 1).biased().silent(), "head")?,
-        })
+        let head = conv([if light { width + 4 } else { width }, CHANGE_CHANNELS], outer_kernel, 1).biased().silent();
+        Ok(Self { down, blocks, up, head: declare(head, "head")?, shortcut: light })
     }
 
     pub fn change(&self, tape: &mut Tape, image: Tensor, region: Tensor, dtype: DType) -> Result<Tensor> {
@@ -47,6 +46,7 @@ impl Translator {
             x = tape.add(x, residual)?;
         }
         let x = self.up.iter().try_fold(x, |x, layer| layer.normalised(tape, x, 0.0))?;
+        let x = if self.shortcut { tape.join(x, input)? } else { x };
         self.head.apply(tape, x).and_then(|change| tape.cast(change, DType::F32))
     }
 

@@ -23,7 +23,7 @@ impl Learner {
     /// It draws fresh weights for the `model`, and for the networks that only training has.
     pub fn new(model: &StageModel, settings: &Settings) -> Result<Self> {
         let (device, batch, side) = (model.parameters.device(), settings.batch as usize, model.form.size);
-        let Lesson { passes, tensors } = Lesson::record(model, batch, settings.precision.for_training(device)?)?;
+        let Lesson { passes, tensors } = Lesson::record(model, settings, settings.precision.for_training(device)?)?;
         let mut weights = tensors.iter().filter(|tensor| !tensor.name().starts_with("moment"));
         weights.try_for_each(|tensor| tensor.initialise(settings.seed.into()))?;
         let pools =

@@ -8,8 +8,6 @@ use crate::synth::model::Network;
 use crate::synth::networks::{DomainCritic, Harmonizer, ImageCritic, PatchCritic, Translator, UNet};
 use crate::synth::{Stage, StageModel};
 
-const CYCLE_WEIGHT: f32 = 10.0;
-const IDENTITY_WEIGHT: f32 = 5.0;
 const FIDELITY_WEIGHT: f32 = 100.0;
 
 /// One program of a step.
@@ -31,7 +29,7 @@ pub struct Lesson {
 
 struct Recorder<'a> {
     model: &'a StageModel,
-    batch: usize,
+    settings: &'a Settings,
     dtype: DType,
     pass: Pass,
     lesson: Lesson,
@@ -47,7 +45,7 @@ struct Domain {
 impl Recorder<'_> {
     fn input(&mut self, channels: usize) -> Tensor {
         let side = self.model.form.size;
-        let input = self.pass.tape.input(Spec::f32(&[self.batch, side, side, channels]));
+        let input = self.pass.tape.input(Spec::f32(&[self.settings.batch as usize, side, side, channels]));
         self.pass.inputs.push(input);
         input
     }
@@ -64,7 +62,9 @@ impl Recorder<'_> {
     }
 
     fn minimise(&mut self, name: &str, loss: Tensor, parameters: &Parameters) -> Result<()> {
-        let optimizer = Optimizer::new(parameters, Settings::rule(self.model.stage), f32::INFINITY, |_| 1.0)?;
+        let optimizer = Optimizer::new(parameters, Settings::rule(self.model.stage), f32::INFINITY, |_| {
+            if name == "loss" { 1.0 } else { self.settings.critic_lr_scale.unwrap_or(1.0) as f32 }
+        })?;
         self.measure(name, loss);
         self.pass.updates.push(optimizer.minimise(&mut self.pass.tape, loss)?);
         self.lesson.tensors.extend(parameters.iter().cloned().chain(optimizer.moments()));
@@ -138,9 +138,10 @@ impl Recorder<'_> {
             translated.push(made);
         }
         let mut weighted = Vec::new();
-        for (terms, (term, weight)) in
-            terms.iter().zip([("adversarial", 1.0), ("cycle", CYCLE_WEIGHT), ("identity", IDENTITY_WEIGHT)])
-        {
+        let [cycle, identity] = self.settings.loss_weights();
+        let named = terms.iter().zip([("adversarial", 1.0), ("cycle", cycle), ("identity", identity)]);
+        // What no loss reads is dropped from the program.
+        for (terms, (term, weight)) in named.filter(|(_, (_, weight))| *weight > 0.0) {
             weighted.push((self.sum(terms).map(|sum| self.measure(&format!("loss_{name}_{term}"), sum))?, weight));
         }
         Ok([self.sum(&weighted)?, translated[0]])
@@ -180,9 +181,9 @@ impl Recorder<'_> {
 }
 
 impl Lesson {
-    pub fn record(model: &StageModel, batch: usize, dtype: DType) -> Result<Self> {
+    pub fn record(model: &StageModel, settings: &Settings, dtype: DType) -> Result<Self> {
         let lesson = Self { passes: Vec::new(), tensors: Vec::new() };
-        let mut recorder = Recorder { model, batch, dtype, pass: Pass::default(), lesson };
+        let mut recorder = Recorder { model, settings, dtype, pass: Pass::default(), lesson };
         match &model.network {
             Network::Segmenter(unet) => recorder.segmenter(unet),
             Network::Aligner(generators) => recorder.aligner(generators),
@@ -195,11 +196,12 @@ impl Lesson {
 
 /// A stage's inference and, but for f16, its training step, for looking at their ops. `batch` overrides the preset's.
 pub fn tapes(stage: Stage, preset: Preset, dtype: DType, batch: Option<usize>) -> crate::Result<Vec<Tape>> {
-    let settings = Settings::preset(stage, preset);
+    let mut settings = Settings::preset(stage, preset);
+    settings.batch = batch.map_or(settings.batch, |batch| batch as u64);
     let model = StageModel::blank(stage, settings.form(), &Device::cpu(1)?)?;
     let mut tapes: Vec<Tape> = model.record(dtype)?.into_iter().map(|(tape, _)| tape).collect();
     if dtype != DType::F16 {
-        let passes = Lesson::record(&model, batch.unwrap_or(settings.batch as usize), dtype)?.passes;
+        let passes = Lesson::record(&model, &settings, dtype)?.passes;
         tapes.extend(passes.into_iter().map(|pass| pass.tape));
     }
     Ok(tapes)

@@ -32,6 +32,10 @@ pub struct Settings {
     pub epoch_images: u64,
     pub batch: u64,
     pub lr: f64,
+    /// Only the aligner has these three.
+    pub critic_lr_scale: Option<f64>,
+    pub cycle_weight: Option<f64>,
+    pub identity_weight: Option<f64>,
     pub seed: u32,
     pub precision: Precision,
 }
@@ -40,19 +44,37 @@ impl Settings {
     pub fn preset(stage: Stage, preset: Preset) -> Self {
         let (size, width, epochs, epoch_images, batch, lr) = match (stage, preset) {
             (Stage::Segmenter, Preset::Small) => (96, 16, 10, 1600, 8, 3e-3),
-            (Stage::Aligner, Preset::Small) => (64, 16, 10, 200, 1, 2e-4),
-            (Stage::Harmonizer, Preset::Small) => (64, 16, 16, 3200, 8, 1e-3),
+            (Stage::Aligner, Preset::Small) => (64, 16, 9, 400, 2, 2e-4),
+            (Stage::Harmonizer, Preset::Small) => (64, 16, 10, 3200, 8, 1e-3),
             (Stage::Segmenter, Preset::Paper) => (256, 64, 50, 4000, 16, 1e-3),
             (Stage::Aligner, Preset::Paper) => (256, 64, 200, 1000, 1, 2e-4),
             (Stage::Harmonizer, Preset::Paper) => (256, 64, 100, 12_000, 12, 2e-4),
         };
+        // A generator that starts as the identity is held there by the paper's weights for longer than a small run lasts.
+        let weights = if preset == Preset::Small { [5.0, 0.5, 0.0] } else { [1.0, 10.0, 5.0] };
+        let [critic_lr_scale, cycle_weight, identity_weight] =
+            weights.map(|weight| (stage == Stage::Aligner).then_some(weight));
         let (stage, precision) = (stage.name().into(), Precision::Auto);
-        Self { stage, preset, size, width, epochs, epoch_images, batch, lr, seed: 0, precision }
+        Self {
+            stage,
+            preset,
+            size,
+            width,
+            epochs,
+            epoch_images,
+            batch,
+            lr,
+            critic_lr_scale,
+            cycle_weight,
+            identity_weight,
+            seed: 0,
+            precision,
+        }
     }
 
     fn with(&self, given: &Table) -> Result<Self> {
         let mut table = Table::try_from(self).map_err(|cause| Error::Setting(cause.to_string()))?;
-        table.extend(given.clone());
+        table.iter_mut().for_each(|(key, value)| *value = given.get(key).unwrap_or(value).clone());
         table.try_into().map_err(|cause| Error::Setting(cause.to_string()))
     }
 
@@ -77,6 +99,16 @@ impl Settings {
             ("epochs", "from 1 to 100000", (1..=100_000).contains(&self.epochs)),
             ("batch", "from 1 to 256", (1..=256).contains(&self.batch)),
             ("epoch_images", "from batch to 10000000", (self.batch..=10_000_000).contains(&self.epoch_images)),
+            (
+                "cycle_weight and identity_weight",
+                "from 0 to 100",
+                self.loss_weights().iter().all(|weight| (0.0..=100.0).contains(weight)),
+            ),
+            (
+                "critic_lr_scale",
+                "from 0 to 100",
+                self.critic_lr_scale.is_none_or(|scale| (0.0..=100.0).contains(&scale)),
+            ),
             ("lr", "above 0", self.lr > 0.0 && self.lr.is_finite()),
             (
                 "batch × size² × width",
@@ -89,6 +121,11 @@ impl Settings {
 
     pub fn form(&self) -> Form {
         Form { size: self.size, width: self.width, light: self.preset == Preset::Small }
+    }
+
+    /// Of the cycle and the identity.
+    pub(super) fn loss_weights(&self) -> [f32; 2] {
+        [self.cycle_weight, self.identity_weight].map(|weight| weight.unwrap_or(0.0) as f32)
     }
 
     pub(super) fn steps_per_epoch(&self) -> u64 {

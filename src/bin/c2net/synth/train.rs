@@ -87,6 +87,15 @@ struct Given {
     /// The learning rate of the first half of the run
     #[arg(long, value_name = "RATE")]
     lr: Option<f64>,
+    /// The multiple of it for the aligner's discriminators
+    #[arg(long, value_name = "S")]
+    critic_lr_scale: Option<f64>,
+    /// Of the aligner's cycle loss
+    #[arg(long, value_name = "W")]
+    cycle_weight: Option<f64>,
+    /// Of the aligner's identity loss
+    #[arg(long, value_name = "W")]
+    identity_weight: Option<f64>,
     /// [default: 0]
     #[arg(long, value_name = "N")]
     seed: Option<u32>,

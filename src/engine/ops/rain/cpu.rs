@@ -25,6 +25,12 @@ fn weight(mask: Option<&[f32]>, pixel: usize, region: usize) -> f32 {
     mask.map_or(1.0, |mask| if region == 0 { 1.0 - mask[pixel] } else { mask[pixel] })
 }
 
+/// A pixel's channels, by one region's coefficients.
+#[inline(always)]
+fn normalised<T: Float>(x: &[T], [means, scales, shifts]: [&[f32]; 3]) -> impl Iterator<Item = f32> {
+    x.iter().zip(means).zip(scales).zip(shifts).map(|(((x, mean), scale), shift)| (x.widen() - mean) * scale + shift)
+}
+
 impl Rain {
     /// It divides an image, and is small enough to stay in the cache.
     fn block_pixels(&self) -> usize {
@@ -118,17 +124,19 @@ impl Rain {
 
         let y = call.output::<T>(0);
         parallel!(call, chunks(y, block_pixels * channels), |block, y, _| {
-            let regions = [0, self.regions() - 1].map(|region| self.rows::<3>(coefficients, block / blocks, region));
+            let [back, fore] =
+                [0, self.regions() - 1].map(|region| self.rows::<3>(coefficients, block / blocks, region));
+            let finish = move |value: f32| T::narrow(if value > 0.0 { value } else { slope * value });
             for (pixel, y) in (block * block_pixels..).zip(y.chunks_exact_mut(channels)) {
                 let (x, m) = (row(x, pixel, channels), mask.map_or(0.0, |mask| mask[pixel]));
-                let normal =
-                    |[means, scales, shifts]: [&[f32]; 3], c: usize| (x[c].widen() - means[c]) * scales[c] + shifts[c];
-                let finish = |value: f32| T::narrow(if value > 0.0 { value } else { slope * value });
-                if m == 0.0 {
-                    (0..channels).for_each(|c| y[c] = finish(normal(regions[0], c)));
+                if m == 0.0 || m == 1.0 {
+                    y.iter_mut()
+                        .zip(normalised(x, if m == 0.0 { back } else { fore }))
+                        .for_each(|(y, value)| *y = finish(value));
                 } else {
-                    (0..channels)
-                        .for_each(|c| y[c] = finish((1.0 - m) * normal(regions[0], c) + m * normal(regions[1], c)));
+                    for (y, (back, fore)) in y.iter_mut().zip(normalised(x, back).zip(normalised(x, fore))) {
+                        *y = finish((1.0 - m) * back + m * fore);
+                    }
                 }
             }
         });
