@@ -4,7 +4,8 @@
 
 DATA has train/ and test/. MESHES has a sub-folder of meshes for each class to make rare. The training chips that those
 classes lose become val/, which nothing learns from. Every arm starts from one model of the other classes, and tunes it
-on at most 64 chips of each class. It goes on with what it finds in FOLDER. The feature distances need PyTorch.
+on at most 64 chips of each of those, beside its own. It goes on with what it finds in FOLDER. The feature
+distances need PyTorch.
 """
 
 from __future__ import annotations
@@ -21,8 +22,10 @@ from pathlib import Path
 Classes = Mapping[str, list[Path]]
 
 KEPT = 8
-PER_CLASS = 64
+RATIO = 7
+PER_CLASS = KEPT * (1 + RATIO)
 STAGES = ["rendered", "aligned", "harmonized"]
+ARMS = ["real", "oversampled", *STAGES, "oversampled+oversampled", "oversampled+harmonized"]
 CLASSIFIER = ["--backbone", "resnet18", "--size", "64", "--head", "linear"]
 
 
@@ -71,9 +74,14 @@ class Experiment:
         return read_classes(hybrid / "stages" / stage)
 
     def rare_chips(self, arm: str) -> Classes:
-        if arm in STAGES:
-            return {name: self.kept[name] + files for name, files in self.synthetic(arm).items()}
-        return {name: files * (1 if arm == "real" else PER_CLASS // KEPT) for name, files in self.kept.items()}
+        """The real chips, and for each part of the arm's name seven more for each: copies, or a stage's."""
+        chips = self.kept
+        for part in arm.split("+")[arm == "real" :]:
+            more = (
+                self.synthetic(part) if part in STAGES else {name: files * RATIO for name, files in self.kept.items()}
+            )
+            chips = {name: files + more[name] for name, files in chips.items()}
+        return chips
 
     def scores(self, arm: str, seed: int) -> list[float]:
         """Mean recall on the withheld chips, each rare class's and their mean on test, and overall test accuracy."""
@@ -117,7 +125,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("meshes", type=Path)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--arms", default=",".join(["real", "oversampled", *STAGES]))
+    parser.add_argument("--arms", default=",".join(ARMS))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--no-distances", action="store_true")
     parser.add_argument("--c2net", default="target/release/c2net")

@@ -52,7 +52,7 @@ fn head_program(model: &Model, dtype: DType, labels: &[u32]) -> Result<Runner> {
     let (trunk, [view_labels, key]) =
         (tape.input(trunk_spec.clone()), [views, 4].map(|length| tape.input(Spec::new(DType::U32, &[length]))));
     let noise = tape.layer("input").uniform(key, 0, &[views, side, side, maps])?;
-    let loss = model.head_losses(&mut tape, trunk, view_labels, noise, 0.1)?.total(&mut tape)?;
+    let loss = model.head_losses(&mut tape, trunk, view_labels, noise, Default::default())?.total(&mut tape)?;
     let head = model.parameters().trainable().filter(|parameter| !parameter.name().starts_with(BACKBONE_PREFIX));
     let variables: Vec<Tensor> = head.map(|parameter| tape.state(&parameter.state)).chain([trunk]).collect();
     for gradient in tape.backward(loss, &variables)? {

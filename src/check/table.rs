@@ -210,17 +210,19 @@ fn losses() -> Vec<Case> {
         ([10, 9], Pairing::Halves),
     ];
     let mut cases = Vec::new();
-    for ((shape, pairing), goal) in pairings.into_iter().zip([Goal::Apart, Goal::Together].into_iter().cycle()) {
+    let goals = [(true, true), (false, true), (true, false), (false, false)]
+        .map(|(apart, logarithmic)| Goal { apart, logarithmic });
+    for ((shape, pairing), goal) in pairings.into_iter().zip(goals.into_iter().cycle()) {
         cases.push(Case::new(format!("pair_loss {shape:?} {pairing:?} {goal:?}"), move |r| {
             let vectors = r.variable(F32, &shape);
             Ok(vec![r.tape.pair_loss(vectors, pairing, goal)?])
         }));
     }
-    for (rows, proxies) in [(1, [1, 1, 2]), (11, [7, 2, 37]), (3, [5, 3, 300])] {
+    for (rows, proxies, goal) in [(1, [1, 1, 2], goals[1]), (11, [7, 2, 37], goals[1]), (3, [5, 3, 300], goals[3])] {
         cases.push(Case::new(format!("proxy_loss {rows} of {proxies:?}"), move |r| {
             let (features, proxies, labels) =
                 (r.variable(F32, &[rows, proxies[2]]), r.variable(F32, &proxies), r.input(U32, &[rows]));
-            Ok(vec![r.tape.proxy_loss(features, proxies, labels)?])
+            Ok(vec![r.tape.proxy_loss(features, proxies, labels, goal)?])
         }));
     }
     for (shape, smoothing) in [([1, 1], 0.0), ([5, 23], 0.1), ([37, 70], 0.0)] {

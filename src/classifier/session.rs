@@ -109,6 +109,10 @@ impl Session {
         self.appetite
     }
 
+    pub fn averages_views(&self) -> bool {
+        self.tta.is_some()
+    }
+
     pub fn reading(&self) -> Reading {
         self.reading
     }

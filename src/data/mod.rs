@@ -3,6 +3,7 @@
 mod boxes;
 mod class_names;
 mod dataset;
+mod duplicates;
 mod geo;
 mod letterbox;
 mod loader;
@@ -16,6 +17,7 @@ mod tiff;
 pub use boxes::{BoxRow, Boxes};
 pub use class_names::read_class_names;
 pub use dataset::{ClassFolders, DataSet, Sample, Split, find_images, sub_folders};
+pub use duplicates::{Duplicate, NEAR_DUPLICATE, near_duplicates};
 pub use geo::Placement;
 pub use letterbox::{letterbox, resize};
 pub use loader::{Prefetch, read_chips};
@@ -41,4 +43,10 @@ pub fn oriented(pixel: usize, side: usize, view: usize) -> usize {
     let mirror = |position: usize, bit: usize| if view & bit == 0 { position } else { side - 1 - position };
     let (y, x) = (mirror(pixel / side, 1), mirror(pixel % side, 2));
     if view & 4 == 0 { y * side + x } else { x * side + y }
+}
+
+/// At most `count` of `items`, evenly spread.
+pub fn spread<T>(items: &[T], count: usize) -> Vec<&T> {
+    let count = count.min(items.len());
+    (0..count).map(|index| &items[index * items.len() / count]).collect()
 }

@@ -1,5 +1,6 @@
 //! Looking at every image before training, and holding some out for validation.
 
+use super::duplicates::{NEAR_DUPLICATE, SIDE, Thumbnail, flips_and_turns, standardise};
 use super::{Reading, Sample, decode, resize};
 use crate::engine::device::cpu::math::dot;
 use crate::engine::random::Stream;
@@ -8,12 +9,6 @@ use crate::{Error, Result};
 use rayon::iter::Either;
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
-
-const SIDE: usize = 32;
-/// Thumbnails that correlate above this, under some flip or turn, show the same ship in the same scene.
-const NEAR_DUPLICATE: f32 = 0.95;
-
-type Thumbnail = [u8; SIDE * SIDE];
 
 /// A grey thumbnail of each sample, which proves that it can be read.
 pub struct Survey(pub Vec<Thumbnail>);
@@ -43,18 +38,6 @@ impl Survey {
         }
         format!("{:x}", hash.finalize())
     }
-}
-
-/// With zero mean and unit length, so that a dot product is a correlation.
-fn standardise(thumbnail: &Thumbnail) -> Vec<f32> {
-    let mean = thumbnail.iter().map(|&value| f32::from(value)).sum::<f32>() / thumbnail.len() as f32;
-    let centred = thumbnail.map(|value| f32::from(value) - mean);
-    let length = dot(&centred, &centred).sqrt().max(f32::MIN_POSITIVE);
-    centred.iter().map(|value| value / length).collect()
-}
-
-fn flips_and_turns(picture: &[f32]) -> [Vec<f32>; 8] {
-    std::array::from_fn(|view| (0..SIDE * SIDE).map(|i| picture[super::oriented(i, SIDE, view)]).collect())
 }
 
 /// Which samples to hold out: about `fraction` of each class, never all of it, and near-duplicates all or none.

@@ -3,7 +3,7 @@
 //! FD-CAM makes M attention maps, and teaches them by a counterfactual and by decoupling the regions that they pool.
 //! FAM gates features with those maps, refines them (FRM), and gathers each class around its proxies.
 
-use super::{Architecture, Inferred, Losses};
+use super::{Architecture, Inferred, Losses, Objective};
 use crate::engine::nn::{BatchNorm, Conv, Init, Linear, Mode, Parameters, Piece};
 use crate::engine::ops::cosine::{Goal, Pairing};
 use crate::engine::{Result, State, Tape, Tensor};
@@ -101,7 +101,7 @@ impl C2NetHead {
         trunk: Tensor,
         labels: Tensor,
         noise: Tensor,
-        smoothing: f32,
+        Objective { smoothing, log_dec, log_agg }: Objective,
     ) -> Result<Losses> {
         let ((attention, features), frm) = (self.attend(tape, trunk, Mode::Training)?, tape.state(&self.frm));
         let pooled = tape.layer("regions").region_pool(attention, trunk, noise)?;
@@ -112,15 +112,17 @@ impl C2NetHead {
         let ([views, m, _], [classes, n, _]) = (tape.dims("c2net", pooled.regions)?, tape.dims("c2net", proxies)?);
         let each_pair = |size| Pairing::Within { size, group: 1 };
         let other_classes = Pairing::Within { size: classes * n, group: n };
+        let (apart, together) =
+            (Goal { apart: true, logarithmic: log_dec }, Goal { apart: false, logarithmic: log_agg });
         let terms = vec![
             ("cls", tape.layer("loss.cls").cross_entropy(logits, labels, smoothing)?), // 25
             ("effect", tape.layer("loss.effect").cross_entropy(effect, labels, smoothing)?), // 10
-            ("region_dec", tape.layer("loss.region_dec").pair_loss(pooled.regions, each_pair(m), Goal::Apart)?), // 12
-            ("region_agg", tape.layer("loss.region_agg").pair_loss(pooled.regions, Pairing::Halves, Goal::Together)?), // 15
-            ("local_dec", tape.layer("loss.local_dec").pair_loss(pooled.local, each_pair(views / 2), Goal::Apart)?), // 16
-            ("feature_agg", tape.layer("loss.feature_agg").proxy_loss(feature, proxies, labels)?), // 19
-            ("proxy_dec", tape.layer("loss.proxy_dec").pair_loss(proxies, other_classes, Goal::Apart)?), // 20
-            ("proxy_agg", tape.layer("loss.proxy_agg").pair_loss(proxies, each_pair(n), Goal::Together)?), // 21
+            ("region_dec", tape.layer("loss.region_dec").pair_loss(pooled.regions, each_pair(m), apart)?), // 12
+            ("region_agg", tape.layer("loss.region_agg").pair_loss(pooled.regions, Pairing::Halves, together)?), // 15
+            ("local_dec", tape.layer("loss.local_dec").pair_loss(pooled.local, each_pair(views / 2), apart)?), // 16
+            ("feature_agg", tape.layer("loss.feature_agg").proxy_loss(feature, proxies, labels, together)?), // 19
+            ("proxy_dec", tape.layer("loss.proxy_dec").pair_loss(proxies, other_classes, apart)?), // 20
+            ("proxy_agg", tape.layer("loss.proxy_agg").pair_loss(proxies, each_pair(n), together)?), // 21
         ];
         Ok(Losses { terms, logits })
     }

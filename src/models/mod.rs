@@ -31,6 +31,8 @@ pub const NORMALISATION: Normalisation =
     Normalisation { mean: [0.485, 0.456, 0.406], deviation: [0.229, 0.224, 0.225] };
 /// Begins the name of every backbone tensor.
 pub const BACKBONE_PREFIX: &str = "backbone.";
+/// Begins the name of every tensor of the feature refinement module.
+pub const FRM_PREFIX: &str = "frm.";
 
 /// A classifier and its weights, on a device.
 pub struct Model {
@@ -68,6 +70,21 @@ pub struct Inferred {
 impl Inferred {
     pub fn all(self) -> impl Iterator<Item = Tensor> {
         [self.logits, self.embedding].into_iter().chain(self.attention)
+    }
+}
+
+/// The form of the losses.
+#[derive(Clone, Copy)]
+pub struct Objective {
+    pub smoothing: f32,
+    /// Whether the costs of decoupling, and of aggregation, are the paper's logarithms or plain cosines.
+    pub log_dec: bool,
+    pub log_agg: bool,
+}
+
+impl Default for Objective {
+    fn default() -> Self {
+        Self { smoothing: 0.1, log_dec: true, log_agg: true }
     }
 }
 
@@ -206,10 +223,10 @@ impl Model {
         views: Tensor,
         labels: Tensor,
         noise: Tensor,
-        smoothing: f32,
+        objective: Objective,
     ) -> Result<Losses> {
         let trunk = self.backbone.apply(tape, views, Mode::Training)?;
-        self.head_losses(tape, trunk, labels, noise, smoothing)
+        self.head_losses(tape, trunk, labels, noise, objective)
     }
 
     /// The channels of the backbone's output.
@@ -224,14 +241,14 @@ impl Model {
         trunk: Tensor,
         labels: Tensor,
         noise: Tensor,
-        smoothing: f32,
+        objective: Objective,
     ) -> Result<Losses> {
         Ok(match &self.head {
-            Head::C2Net(head) => head.losses(tape, trunk, labels, noise, smoothing)?,
+            Head::C2Net(head) => head.losses(tape, trunk, labels, noise, objective)?,
             Head::Linear(fc) => {
                 let logits = tape.layer("pool").mean_pool(trunk).and_then(|pooled| fc.apply(tape, pooled))?;
                 Losses {
-                    terms: vec![("cls", tape.layer("loss.cls").cross_entropy(logits, labels, smoothing)?)],
+                    terms: vec![("cls", tape.layer("loss.cls").cross_entropy(logits, labels, objective.smoothing)?)],
                     logits,
                 }
             }

@@ -1,6 +1,7 @@
 //! `report.html`: one file that needs no network.
 
-use super::{History, Scores, chart, percent};
+use super::scores::interval;
+use super::{Findings, History, Scores, chart, gallery, map, percent};
 use crate::Result;
 use crate::models::Architecture;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
@@ -14,15 +15,23 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums } .wide { 
 th, td { padding: 2px 10px; text-align: right } th:first-child { text-align: left } tbody th { font-weight: normal }
 .classes tr { border-bottom: 1px solid #e4e4e4 }
 .steps { font-size: 12px } .steps th, .steps td { padding: 2px 6px } .steps tr > :nth-child(-n+4) { text-align: left }
-.confusion { font-size: 12px } .confusion tbody th { white-space: nowrap }
-.confusion td, .confusion thead th { padding: 2px; min-width: 1.7em; text-align: center } .confusion td { border: 1px solid #eee }
+.faint { color: #666; font-weight: normal } th.faint { text-align: left }
+.classes { font-size: 14px } .classes tbody th { overflow-wrap: anywhere } .classes td { white-space: nowrap; padding: 2px 6px }
+.map { display: flex; flex-wrap: wrap; gap: 1em } .map svg { border: 1px solid #e4e4e4; max-width: 100%; flex: none }
+.map text { font-weight: 700; fill: #000; stroke: #fff; stroke-width: 3px; paint-order: stroke; pointer-events: none }
+.map ul { list-style: none; margin: 0; padding: 0; font-size: 12px; line-height: 1.25; flex: 1 1 16em }
+.cards { display: flex; flex-wrap: wrap; gap: 14px } .cards figure { margin: 0; width: min-content; font-size: 12px }
+.cards figcaption { font-weight: normal; overflow-wrap: anywhere } .cards .row { display: flex; gap: 2px }
+.confusion { font-size: 11px } .confusion tbody th { padding: 0 6px 0 0 }
+.confusion tbody th div { max-width: 18em; white-space: nowrap; overflow: hidden; text-overflow: ellipsis }
+.confusion td, .confusion thead th { padding: 1px; min-width: 1.5em; text-align: center } .confusion td { border: 1px solid #eee }
 ";
 
 pub struct Report<'a> {
     pub model: &'a Architecture,
     pub history: Option<&'a History>,
     /// Each with the name of what was scored.
-    pub scores: Vec<(String, Scores)>,
+    pub splits: Vec<(String, Findings<'a>)>,
 }
 
 impl Report<'_> {
@@ -35,11 +44,15 @@ impl Report<'_> {
                 (chart::by_epoch("Loss terms", &history.series(|name| name.starts_with("loss_"))))
                 (chart::by_epoch("Accuracy", &history.series(|name| name.ends_with("accuracy"))))
             }
-            @for (name, scores) in &self.scores {
+            @for (name, findings) in &self.splits {
                 h2 { (name) }
-                p { (scores.summary()) }
-                (class_table(scores))
-                (confusion_matrix(scores))
+                (headline(&findings.scores))
+                (class_table(&findings.scores))
+                (confusion_matrix(&findings.scores))
+                (map::of_embeddings(findings))
+                (gallery::attention(findings)?)
+                (gallery::mistakes(findings)?)
+                (gallery::duplicates(findings)?)
             }
         };
         crate::files::write_text(path, &standalone_page("c2net report", &body))
@@ -57,13 +70,49 @@ pub(crate) fn standalone_page(title: &str, body: &Markup) -> String {
     page.into_string()
 }
 
+fn headline(scores: &Scores) -> Markup {
+    let right = (0..scores.classes.len()).map(|class| scores.confusion[class][class]).sum();
+    html! {
+        p {
+            (scores.summary()) "."
+            @if let Some([low, high]) = interval(right, scores.images) {
+                " The overall accuracy's 95% interval is " (percent(Some(low))) " to " (percent(Some(high))) "."
+            }
+        }
+    }
+}
+
+/// Three cells: a share, its interval, and both as a picture.
+fn estimate(successes: usize, trials: usize) -> Markup {
+    html! {
+        @if let Some([low, high]) = interval(successes, trials).map(|ends| ends.map(|end| 100.0 * end)) {
+            @let share = successes as f64 / trials as f64;
+            td { (percent(Some(share))) }
+            td.faint { (format!("{low:.0}–{high:.0}")) }
+            td { svg viewBox="-4 0 108 10" width="108" aria-hidden="true" {
+                path d="M0 5H100" stroke="#e4e4e4" {}
+                path d=(format!("M{low:.1} 5H{high:.1}")) stroke="#56b4e9" stroke-width="4" {}
+                circle cx=(format!("{:.1}", 100.0 * share)) cy="5" r="3" fill="#0072b2" {}
+            } }
+        } @else { td { "-" } td {} td {} }
+    }
+}
+
 fn class_table(scores: &Scores) -> Markup {
     html! {
         table.classes {
-            thead { tr { th { "Class" } th { "Images" } th { "Recall" } th { "Precision" } } }
+            thead { tr {
+                th { "Class" } th { "Images" }
+                @for name in ["Recall", "Precision"] { th { (name) } th.faint colspan="2" { "95% interval" } }
+            } }
             tbody {
-                @for class in &scores.classes {
-                    tr { th { (class.label) } td { (class.support) } td { (percent(class.recall)) } td { (percent(class.precision)) } }
+                @for (number, class) in scores.classes.iter().enumerate() {
+                    @let right = scores.confusion[number][number];
+                    tr {
+                        th { span.faint { "#" (number) " " } (class.label) } td { (class.support) }
+                        (estimate(right, class.support))
+                        (estimate(right, scores.confusion.iter().map(|row| row[number]).sum()))
+                    }
                 }
             }
         }
@@ -75,15 +124,15 @@ fn confusion_matrix(scores: &Scores) -> Markup {
         h3 { "Confusion" }
         p { "A row is the true class, and a column the predicted one, by its number in the rows." }
         div.wide { table.confusion {
-            thead { tr { th {} @for (number, class) in scores.classes.iter().enumerate() { th title=(class.label) { "#" (number) } } } }
+            thead { tr { th {} @for (number, class) in scores.classes.iter().enumerate() { th title=(class.label) { (number) } } } }
             tbody {
                 @for (truth, (class, counts)) in scores.classes.iter().zip(&scores.confusion).enumerate() {
                     tr {
-                        th { "#" (truth) " " (class.label) }
+                        th title=(class.label) { div { "#" (truth) " " (class.label) } }
                         @for (prediction, &count) in counts.iter().enumerate() {
                             @if count == 0 { td {} } @else {
                                 @let colour = if prediction == truth { "0,114,178" } else { "213,94,0" };
-                                td style=(format!("background:rgba({colour},{:.2})", 0.1 + 0.5 * count as f64 / class.support as f64)) { (count) }
+                                td title={ (class.label) " as " (scores.classes[prediction].label) } style=(format!("background:rgba({colour},{:.2})", 0.1 + 0.5 * count as f64 / class.support as f64)) { (count) }
                             }
                         }
                     }

@@ -1,9 +1,9 @@
 use crate::data::Sample;
 use crate::models::Architecture;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// Accuracies run from 0 to 1, and are `None` where nothing was there to count.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Scores {
     pub images: usize,
     pub overall_accuracy: Option<f64>,
@@ -14,7 +14,7 @@ pub struct Scores {
     pub confusion: Vec<Vec<usize>>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ClassScore {
     pub label: String,
     /// The folder's name, where the label is a display name.
@@ -31,6 +31,14 @@ fn ratio(part: f64, whole: usize) -> Option<f64> {
 
 pub fn percent(share: Option<f64>) -> String {
     share.map_or_else(|| "-".into(), |share| format!("{:.2}%", 100.0 * share))
+}
+
+/// Wilson's 95% interval for the share of `trials` that succeed.
+pub fn interval(successes: usize, trials: usize) -> Option<[f64; 2]> {
+    const Z: f64 = 1.959_964;
+    let (share, trials) = (ratio(successes as f64, trials)?, trials as f64);
+    let reach = Z * (share * (1.0 - share) / trials + (Z / (2.0 * trials)).powi(2)).sqrt();
+    Some([-reach, reach].map(|side| ((share + Z * Z / (2.0 * trials) + side) / (1.0 + Z * Z / trials)).clamp(0.0, 1.0)))
 }
 
 impl Scores {
@@ -66,5 +74,21 @@ impl Scores {
             percent(self.average_accuracy),
             self.images
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn intervals_are_wilsons() {
+        for (successes, trials, expected) in
+            [(81, 263, [0.2553, 0.3662]), (0, 20, [0.0, 0.1611]), (29, 29, [0.8830, 1.0])]
+        {
+            let found = interval(successes, trials).unwrap();
+            assert!((found[0] - expected[0]).abs() < 1e-4 && (found[1] - expected[1]).abs() < 1e-4, "{found:?}");
+        }
+        assert_eq!(interval(0, 0), None);
     }
 }

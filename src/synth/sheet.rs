@@ -43,9 +43,3 @@ pub fn write_sheet(path: &Path, rows: &[Vec<RgbImage>]) -> Result<()> {
     }
     write_png(path, &sheet)
 }
-
-/// At most `count` of `items`, evenly spread.
-pub fn spread<T>(items: &[T], count: usize) -> Vec<&T> {
-    let count = count.min(items.len());
-    (0..count).map(|index| &items[index * items.len() / count]).collect()
-}

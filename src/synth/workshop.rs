@@ -2,10 +2,11 @@
 
 use super::listing::{Item, Listing};
 use super::render::{Class, Look, POSES, Renders};
-use super::sheet::{masked_thumbnail, spread, write_png, write_sheet};
+use super::sheet::{masked_thumbnail, write_png, write_sheet};
 use super::training::{Material, Settings, train};
 use super::{Chip, Runner, Stage};
 use crate::data::Reading;
+use crate::data::spread;
 use crate::engine::Device;
 use crate::error::AtPath;
 use crate::models::Precision;

@@ -1,7 +1,7 @@
 //! A classifier's run, from a data set to a model file and its report.
 
 use super::epochs::{self, Ending, Measures, Position, Recipe};
-use super::folder::{CHECKPOINT, CONFIG, MODEL, REPORT, RunFolder, SPLIT};
+use super::folder::{CHECKPOINT, CONFIG, MODEL, PREDICTIONS, REPORT, RunFolder, SCORES, SPLIT};
 use super::sampling::epoch_order;
 use super::splits::Splits;
 use super::{Settings, TrainingStep};
@@ -11,11 +11,12 @@ use crate::engine::Device;
 use crate::engine::nn::Parameter;
 use crate::engine::random::Stream;
 use crate::error::{AtPath, Error, Result};
-use crate::models::{Architecture, Model, TensorFile};
+use crate::models::{Architecture, FRM_PREFIX, Model, TensorFile};
 use crate::progress::Progress;
-use crate::report::{Report, Scores};
+use crate::report::{Findings, History, Report, Scores};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
@@ -87,6 +88,12 @@ fn starting_model(
     } else if let Some(file) = settings.pretrained_file(offline, progress)? {
         model.load_backbone(&file)?;
     }
+    // With zeros for weights, its gate is one half everywhere, which the batch norm after it takes out.
+    for refiner in
+        model.parameters().iter().filter(|parameter| !settings.frm && parameter.name().starts_with(FRM_PREFIX))
+    {
+        refiner.state.write(&vec![0.0_f32; refiner.state.spec().elements()])?;
+    }
     Ok(model)
 }
 
@@ -156,16 +163,7 @@ impl Training {
         }
         recipe.calibrate(progress)?;
         recipe.model.save(&self.folder.file(MODEL))?;
-        let mut report =
-            Report { model: recipe.model.architecture(), history: Some(&self.position.history), scores: Vec::new() };
-        for (name, samples) in [("Validation", &recipe.splits.validation), ("Test", &recipe.splits.test)] {
-            if !samples.is_empty() {
-                let scores = Scores::new(report.model, samples, &recipe.session.predict(samples, "scoring", progress)?);
-                progress.note(&format!("{}: {}", name.to_lowercase(), scores.summary()));
-                report.scores.push((name.into(), scores));
-            }
-        }
-        report.write(&self.folder.file(REPORT))?;
+        recipe.report(&self.position.history, &self.folder, progress)?;
         progress.note(&format!(
             "wrote {} and {}",
             self.folder.file(MODEL).display(),
@@ -176,6 +174,29 @@ impl Training {
 }
 
 impl ClassifierRecipe {
+    /// `scores.json` comes last, so a run that has it is complete. Where it or `predictions.csv` is there already, it may
+    /// be the user's own, and stays.
+    fn report(&mut self, history: &History, folder: &RunFolder, progress: &dyn Progress) -> Result<()> {
+        let (model, splits) = (&self.model, &self.splits);
+        let (mut report, mut scores) =
+            (Report { model: model.architecture(), history: Some(history), splits: Vec::new() }, BTreeMap::new());
+        for (name, samples) in [("Validation", &splits.validation), ("Test", &splits.test)] {
+            if !samples.is_empty() {
+                let mut findings = Findings::gather(model, &mut self.session, samples, &splits.root, progress)?;
+                findings.look_for_duplicates(&splits.train, progress);
+                progress.note(&format!("{}: {}", name.to_lowercase(), findings.scores.summary()));
+                if name == "Test" && !folder.file(PREDICTIONS).exists() {
+                    findings.write_predictions(&folder.file(PREDICTIONS))?;
+                }
+                scores.insert(name.to_lowercase(), findings.scores.clone());
+                report.splits.push((name.into(), findings));
+            }
+        }
+        report.write(&folder.file(REPORT))?;
+        let path = folder.file(SCORES);
+        if path.exists() { Ok(()) } else { crate::files::write_text(&path, &serde_json::to_string(&scores).at(&path)?) }
+    }
+
     fn calibrate(&mut self, progress: &dyn Progress) -> Result<()> {
         let (samples, mut logits, mut embeddings) = (&self.splits.validation, Vec::new(), Vec::new());
         self.session.read_and_describe(samples, "calibrating", progress, |batch| {

@@ -9,7 +9,10 @@ pub const CONFIG: &str = "config.toml";
 pub const CHECKPOINT: &str = "checkpoint.safetensors";
 pub const METRICS: &str = "metrics.csv";
 pub const MODEL: &str = "model.safetensors";
+pub const PREDICTIONS: &str = "predictions.csv";
 pub const REPORT: &str = "report.html";
+pub const SCORES: &str = "scores.json";
+pub const SHEET: &str = "sheet.png";
 pub const SPLIT: &str = "split.csv";
 
 /// Held by one process at a time.
@@ -24,8 +27,9 @@ impl RunFolder {
         if path.exists() && !path.is_dir() {
             return Err(Error::file(path, "is not a folder"));
         }
-        let taken =
-            [CONFIG, CHECKPOINT, MODEL, METRICS, REPORT, SPLIT].into_iter().find(|name| path.join(name).exists());
+        let taken = [CONFIG, CHECKPOINT, MODEL, METRICS, REPORT, SCORES, SHEET, SPLIT]
+            .into_iter()
+            .find(|name| path.join(name).exists());
         match taken {
             // The config is written first, so any run has one.
             Some(CONFIG) if resume => Ok(()),

@@ -1,5 +1,6 @@
 //! Training: one loop with checkpoints and exact resume, and the classifier's recipe for it.
 
+pub mod ablation;
 mod classifier;
 pub mod epochs;
 pub mod folder;

@@ -4,7 +4,7 @@ use crate::data::Reading;
 use crate::engine::nn::{Decay, Rule, Schedule};
 use crate::engine::ops::input::Augmentation;
 use crate::error::{AtPath, Error, Result};
-use crate::models::{Architecture, Backbone, HeadKind, Precision, TensorFile, pretrained};
+use crate::models::{Architecture, Backbone, HeadKind, Objective, Precision, TensorFile, pretrained};
 use crate::progress::Progress;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
@@ -61,6 +61,9 @@ pub struct Settings {
     pub effect_weight: f64,
     pub fdcam_weight: f64,
     pub fam_weight: f64,
+    pub frm: bool,
+    pub log_dec: bool,
+    pub log_agg: bool,
     pub balance: f64,
     pub tilt: f64,
     pub zoom: f64,
@@ -101,6 +104,9 @@ impl Default for Settings {
             effect_weight: 1.0,
             fdcam_weight: 1.0,
             fam_weight: 1.0,
+            frm: true,
+            log_dec: true,
+            log_agg: true,
             balance: 0.0,
             tilt: 15.0,
             zoom: 0.15,
@@ -240,6 +246,10 @@ impl Settings {
     pub(super) fn augmentation(&self) -> Augmentation {
         let [tilt, zoom, grey, erase] = [self.tilt, self.zoom, self.grey, self.erase].map(|limit| limit as f32);
         Augmentation { tilt, zoom, grey, erase }
+    }
+
+    pub(super) fn objective(&self) -> Objective {
+        Objective { smoothing: self.label_smoothing as f32, log_dec: self.log_dec, log_agg: self.log_agg }
     }
 
     /// Of a term other than the cross-entropy.

@@ -4,7 +4,7 @@ use crate::classifier::best;
 use crate::engine::nn::{Optimizer, Step};
 use crate::engine::ops::input::{DRAWS, random_key};
 use crate::engine::{DType, Program, Spec, Tape, Tensor};
-use crate::models::{BACKBONE_PREFIX, Model, NORMALISATION};
+use crate::models::{BACKBONE_PREFIX, FRM_PREFIX, Model, NORMALISATION};
 
 /// One whole training step as a program: augmentation, both views, the losses, their gradients and the update.
 pub struct TrainingStep {
@@ -27,7 +27,11 @@ struct Handles {
 }
 
 fn record(model: &Model, settings: &Settings, batch: usize) -> Result<(Tape, Optimizer, Handles)> {
-    let rate_scale = |name: &str| if name.starts_with(BACKBONE_PREFIX) { 1.0 } else { settings.head_lr_scale as f32 };
+    let rate_scale = |name: &str| match name {
+        _ if name.starts_with(BACKBONE_PREFIX) => 1.0,
+        _ if name.starts_with(FRM_PREFIX) && !settings.frm => 0.0,
+        _ => settings.head_lr_scale as f32,
+    };
     let optimizer = Optimizer::new(model.parameters(), settings.rule(), settings.clip_norm as f32, |parameter| {
         rate_scale(parameter.name())
     })?;
@@ -44,7 +48,7 @@ fn record(model: &Model, settings: &Settings, batch: usize) -> Result<(Tape, Opt
         NORMALISATION,
         settings.precision.for_training(model.device())?,
     )?;
-    let losses = model.losses(&mut tape, views, labels, noise, settings.label_smoothing as f32)?;
+    let losses = model.losses(&mut tape, views, labels, noise, settings.objective())?;
     let total = losses.weighted_total(&mut tape, |term| settings.loss_weight(term))?;
     let update = optimizer.minimise(&mut tape, total)?;
     let terms = losses.terms.into_iter().map(|(name, term)| (name, tape.output(term))).collect();

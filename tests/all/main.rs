@@ -1,5 +1,6 @@
 //! The integration tests, in one executable so that they link once.
 
+mod ablate;
 mod bench;
 mod boxes;
 mod c_abi;
@@ -17,6 +18,7 @@ mod library;
 mod model_files;
 mod op_cases;
 mod pytorch;
+mod report;
 mod simulator;
 mod support;
 mod synth;

@@ -67,7 +67,7 @@ fn agrees(name: &str) {
     let pixels = tape.input(Spec::new(DType::U8, &[views, size, size, 3]));
     let (label_input, noise) = (tape.input(Spec::new(DType::U32, &[views])), tape.input(noise_spec.clone()));
     let images = tape.views(pixels, None, NORMALISATION, DType::F32).unwrap();
-    let losses = model.losses(&mut tape, images, label_input, noise, 0.1).unwrap();
+    let losses = model.losses(&mut tape, images, label_input, noise, Default::default()).unwrap();
     let total = losses.total(&mut tape).unwrap();
     let parameters: Vec<_> = model.parameters().trainable().map(|parameter| tape.state(&parameter.state)).collect();
     let gradients = tape.backward(total, &parameters).unwrap();

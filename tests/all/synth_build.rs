@@ -80,11 +80,21 @@ fn it_tops_up_the_training_split_alone_and_no_stage_learns_from_the_others() {
 fn data_with_no_split_gets_a_real_validation_split_that_the_classifier_keeps() {
     let workspace = with_meshes();
     workspace.ships("data", &[("common", 10), ("=rare", 5)]);
-    workspace.c2net("synth build data --meshes meshes --out hybrid --until rendered --ratio 2.5").succeeds();
+    workspace.c2net("synth build data --meshes meshes --out hybrid --until rendered --ratio 2.5 --copies 3").succeeds();
     let rows = manifest(&workspace, "hybrid");
     let count =
         |split: &str, origin: &str| rows.iter().filter(|row| row["split"] == split && row["origin"] == origin).count();
-    assert_eq!([count("train", "real"), count("val", "real"), count("train", "rendered"), rows.len()], [13, 2, 10, 25]);
+    assert_eq!([count("train", "real"), count("val", "real"), count("train", "rendered"), rows.len()], [13, 2, 10, 33]);
+    for copy in rows.iter().filter(|row| row["origin"] == "copy") {
+        assert!(
+            rows.iter()
+                .any(|row| row["source"] == copy["source"] && row["origin"] == "real" && row["split"] == "train")
+        );
+        assert!(
+            copy["class"] == "'=rare"
+                && workspace.read(&format!("hybrid/{}", copy["path"])) == workspace.read(&copy["source"])
+        );
+    }
     workspace.c2net("train hybrid --out run --backbone resnet18 --size 32 --pretrained none --epochs 1").succeeds();
     let split = workspace.text("run/split.csv");
     assert_eq!(split.lines().filter(|line| line.contains("synthetic") && line.ends_with(",train")).count(), 10);

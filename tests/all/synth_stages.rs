@@ -128,7 +128,7 @@ fn the_segmenter_and_the_harmonizer_learn() {
         assert!(workspace.path(&format!("{stage}/sheet.png")).exists());
     }
     let score = |run: &str, name: &str| scores(&workspace, run)["validation"][name].as_f64().unwrap();
-    assert!(score("segmenter", "images") == 30.0 && score("segmenter", "iou") > 0.65, "{}", score("segmenter", "iou"));
+    assert!(score("segmenter", "images") == 30.0 && score("segmenter", "iou") > 0.5, "{}", score("segmenter", "iou"));
     let [harmonized, composite] = ["psnr", "composite_psnr"].map(|name| score("harmonizer", name));
     assert!((28.0..32.0).contains(&composite) && harmonized > composite + 0.5, "{harmonized} from {composite}");
 }

@@ -55,7 +55,16 @@ fn learns_to_tell_ships_apart_and_writes_its_run() {
     assert!(run.stdout.is_empty() && run.stderr.contains("epoch 8/8") && run.stderr.contains("images/s"));
     assert_eq!(
         names(&workspace, "run"),
-        ["checkpoint.safetensors", "config.toml", "metrics.csv", "model.safetensors", "report.html", "split.csv"]
+        [
+            "checkpoint.safetensors",
+            "config.toml",
+            "metrics.csv",
+            "model.safetensors",
+            "predictions.csv",
+            "report.html",
+            "scores.json",
+            "split.csv"
+        ]
     );
     assert_eq!(metrics(&workspace, "run").len(), 9);
     assert_eq!(metrics(&workspace, "run")[0].matches("loss_").count(), 8);

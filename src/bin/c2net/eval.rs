@@ -2,9 +2,9 @@ use crate::bars::Bars;
 use crate::shared::{DeviceArgs, say, settled_precision, table, tuned};
 use anyhow::Result;
 use c2net::classifier::{Session, SessionOptions};
-use c2net::data::DataSet;
+use c2net::data::{DataSet, Sample};
 use c2net::models::{Branch, Model};
-use c2net::report::{Report, Scores, percent};
+use c2net::report::{Findings, Report, Scores, percent};
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -36,8 +36,8 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
     {
         return Err(c2net::Error::Setting(format!("--report {} must end in .html", report.display())).into());
     }
-    let data = DataSet::read(&args.data)?;
-    let split = data.test.or(data.validation).or(data.train.filter(|_| !data.is_split));
+    let DataSet { mut train, validation, test, is_split, .. } = DataSet::read(&args.data)?;
+    let split = test.or(validation).or(train.take_if(|_| !is_split));
     let split =
         split.ok_or_else(|| c2net::Error::file(&args.data, "has no test or val folder; name the folder to score"))?;
     let model = Model::open(&args.model, &device_args.open(tuned())?)?;
@@ -47,20 +47,23 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
         tta: args.tta,
         branch: args.branch,
         reading: args.reading,
+        details: args.report.is_some(),
         ..SessionOptions::default()
     };
     say(&format!("scoring {} in {}", split.folder.display(), settled_precision(options.precision, &model)?));
-    let predictions = Session::new(&model, options)?.predict(&samples, "scoring", &Bars::default())?;
-    let scores = Scores::new(model.architecture(), &samples, &predictions);
+    let (mut session, bars) = (Session::new(&model, options)?, Bars::default());
+    let mut findings = Findings::gather(&model, &mut session, &samples, &args.data, &bars)?;
+    let scores = &findings.scores;
 
-    let text =
-        if args.json { serde_json::to_string(&scores)? } else { class_table(&scores) + "\n" + &scores.summary() };
+    let text = if args.json { serde_json::to_string(scores)? } else { class_table(scores) + "\n" + &scores.summary() };
     let printed = writeln!(std::io::stdout(), "{text}");
     if let Some(path) = &args.report {
+        let images = train.into_iter().flat_map(|train| train.classes).flat_map(|(_, images)| images);
+        findings.look_for_duplicates(&images.map(|path| Sample { path, label: 0 }).collect::<Vec<_>>(), &bars);
         Report {
             model: model.architecture(),
             history: None,
-            scores: vec![(split.folder.display().to_string(), scores)],
+            splits: vec![(split.folder.display().to_string(), findings)],
         }
         .write(path)?;
     }

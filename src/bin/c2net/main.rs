@@ -1,5 +1,6 @@
 //! The `c2net` command: arguments and printing, a file for each subcommand.
 
+mod ablate;
 mod bars;
 mod demo;
 mod doctor;
@@ -40,6 +41,8 @@ enum Command {
     Quantize(quantize::Args),
     /// Write a model as ONNX
     Export(export::Args),
+    /// Run the paper's ablations, and print them beside its figures
+    Ablate(Box<ablate::Args>),
     /// Make synthetic training images
     #[command(subcommand)]
     Synth(synth::Command),
@@ -56,6 +59,7 @@ fn main() -> ExitCode {
         Command::Predict(args) => predict::run(&args, &device),
         Command::Quantize(args) => quantize::run(&args, &device),
         Command::Export(args) => export::run(&args, &device),
+        Command::Ablate(args) => ablate::run(&args, &device),
         Command::Synth(command) => synth::run(&command, &device),
         Command::Doctor => doctor::run(&device),
     })

@@ -18,6 +18,12 @@ pub struct Args {
     /// Go on with the run in RUN, from its last checkpoint
     #[arg(long)]
     resume: bool,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
     /// Settings in TOML, such as another run's config.toml; options override them
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -71,20 +77,32 @@ struct Given {
     pretrained: Option<String>,
 }
 
+impl Options {
+    pub fn given(&self) -> Result<toml::Table> {
+        let mut given = self.config.as_deref().map(Settings::read_config).transpose()?.unwrap_or_default();
+        given.extend(Settings::anchor_paths(toml::Table::try_from(&self.given)?, Path::new("")));
+        given.extend(toml::Table::try_from(self.reading)?);
+        Ok(given)
+    }
+}
+
 pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
-    let mut given = args.config.as_deref().map(Settings::read_config).transpose()?.unwrap_or_default();
-    given.extend(Settings::anchor_paths(toml::Table::try_from(&args.given)?, Path::new("")));
-    given.extend(toml::Table::try_from(args.reading)?);
+    let given = args.options.given()?;
     let request =
         Request { data: &args.data, out: &args.out, given, resume: args.resume, offline: device_args.offline };
     train(request, device_args, &device_args.open(tuned())?, "the same command with --resume")
 }
 
+pub fn with_precision(mut given: toml::Table, device_args: &DeviceArgs) -> Result<toml::Table> {
+    if !device_args.precision.is_empty() {
+        given.insert("precision".into(), toml::Value::try_from(device_args.precision()?)?);
+    }
+    Ok(given)
+}
+
 /// `resumer` is what goes on with the run after Ctrl-C.
 pub fn train(mut request: Request<'_>, device_args: &DeviceArgs, device: &Device, resumer: &str) -> Result<ExitCode> {
-    if !device_args.precision.is_empty() {
-        request.given.insert("precision".into(), toml::Value::try_from(device_args.precision()?)?);
-    }
+    request.given = with_precision(request.given, device_args)?;
     let bars = Bars::default();
     let training = Training::prepare(&request, device, &bars)?;
     let settings = training.settings();

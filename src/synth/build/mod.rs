@@ -20,6 +20,8 @@ use std::path::{Path, PathBuf};
 const MANIFEST: &str = "manifest.csv";
 const RECIPE: &str = "build.toml";
 const STAGES: &str = "stages";
+const SYNTHETIC_PREFIX: &str = "synthetic-";
+const COPY_PREFIX: &str = "real-copy-";
 const MOST_SYNTHETIC: usize = 1_000_000;
 
 /// How far through the pipeline the synthetic chips go.
@@ -39,6 +41,8 @@ pub struct Build<'a> {
     pub up: Up,
     /// The synthetic chips for each real training chip.
     pub ratio: f64,
+    /// How often each of those real chips stands in the training split.
+    pub copies: usize,
     pub until: Finish,
     pub val_fraction: f64,
     pub moored: f64,
@@ -48,12 +52,27 @@ pub struct Build<'a> {
     pub sea: Option<&'a Path>,
 }
 
+fn made_name(prefix: &str, number: usize) -> String {
+    format!("{prefix}{number:06}")
+}
+
+/// Whether it is named as the files that a build adds are.
+fn is_made(path: &Path) -> bool {
+    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+    let is_numbered = |prefix: &&str| {
+        stem.strip_prefix(prefix)
+            .and_then(|number| number.parse().ok())
+            .is_some_and(|number| made_name(prefix, number) == stem)
+    };
+    [SYNTHETIC_PREFIX, COPY_PREFIX].iter().any(is_numbered)
+}
+
 /// A row of the manifest.
 struct Placed {
     path: PathBuf,
     split: &'static str,
     class: String,
-    /// `real`, or the last stage.
+    /// `real`, `copy`, or the last stage.
     origin: &'static str,
     /// The real file, or the mesh.
     source: PathBuf,
@@ -167,7 +186,8 @@ impl Build<'_> {
         ];
         let steps: Vec<_> =
             steps.into_iter().filter_map(|(name, change, model)| Some((name, change, runners.get(model)?))).collect();
-        let (made, mut rows) = (orders.write(&steps, out, progress)?, real::copy(&real, out)?);
+        let Some(made) = orders.write(&steps, out, workshop)? else { return Ok(Ending::Interrupted) };
+        let mut rows = real::copy(&real, &classes, self.copies, out)?;
         progress.note(&format!(
             "wrote {} real and {} synthetic chips; {} shows each stage",
             rows.len(),

@@ -1,17 +1,17 @@
 //! The real part of a hybrid data set.
 
-use super::Placed;
-use super::synthetic::is_synthetic;
+use super::{COPY_PREFIX, Placed, is_made, made_name};
 use crate::data::{Reading, Sample};
 use crate::error::AtPath;
 use crate::progress::Progress;
+use crate::synth::Class;
 use crate::train::Splits;
 use crate::{Error, Result};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub fn list(root: &Path, progress: &dyn Progress) -> Result<Splits> {
     let splits = Splits::list(root, progress)?;
-    if let Some(sample) = splits.named().iter().flat_map(|split| split.1).find(|sample| is_synthetic(&sample.path)) {
+    if let Some(sample) = splits.named().iter().flat_map(|split| split.1).find(|sample| is_made(&sample.path)) {
         return Err(Error::file(&sample.path, "is from an earlier build; start from the real data set"));
     }
     Ok(splits)
@@ -35,28 +35,31 @@ pub fn divide(
     Ok(fingerprint)
 }
 
-pub fn copy(real: &Splits, out: &Path) -> Result<Vec<Placed>> {
-    let copy = |(split, sample): (&'static str, &Sample)| {
-        let below =
-            sample.path.strip_prefix(&real.root).at(&sample.path)?.components().skip(usize::from(real.is_split));
-        let path = Path::new(split).components().chain(below).collect();
-        let (target, bytes) = (out.join(&path), std::fs::read(&sample.path).at(&sample.path)?);
-        target
-            .parent()
-            .map_or(Ok(()), std::fs::create_dir_all)
-            .and_then(|()| std::fs::write(&target, bytes))
-            .at(&target)?;
-        Ok(Placed {
-            path,
-            split,
-            class: real.classes[sample.label].clone(),
-            origin: "real",
-            source: sample.path.clone(),
-        })
-    };
-    real.named()
-        .into_iter()
-        .flat_map(|(split, samples)| samples.iter().map(move |sample| (split, sample)))
-        .map(copy)
-        .collect()
+/// The training chips of the `rare` classes stand `copies` times in all.
+pub fn copy(real: &Splits, rare: &[Class], copies: usize, out: &Path) -> Result<Vec<Placed>> {
+    let mut rows = Vec::new();
+    for (split, samples) in real.named() {
+        for (number, Sample { path: source, label }) in samples.iter().enumerate() {
+            let (class, bytes) = (&real.classes[*label], std::fs::read(source).at(source)?);
+            let below = source.strip_prefix(&real.root).at(source)?.components().skip(usize::from(real.is_split));
+            let first: PathBuf = Path::new(split).components().chain(below).collect();
+            let times = if split == "train" && rare.iter().any(|rare| rare.name == *class) { copies } else { 1 };
+            for time in 0..times {
+                let name = Path::new(split).join(class).join(made_name(COPY_PREFIX, number * copies + time));
+                let (path, origin) = if time == 0 {
+                    (first.clone(), "real")
+                } else {
+                    (name.with_extension(first.extension().unwrap_or_default()), "copy")
+                };
+                let target = out.join(&path);
+                target
+                    .parent()
+                    .map_or(Ok(()), std::fs::create_dir_all)
+                    .and_then(|()| std::fs::write(&target, &bytes))
+                    .at(&target)?;
+                rows.push(Placed { path, split, class: class.clone(), origin, source: source.clone() });
+            }
+        }
+    }
+    Ok(rows)
 }

@@ -1,28 +1,24 @@
 //! The synthetic part of a hybrid data set, with a copy of each chip after each stage.
 
-use super::{Build, MOST_SYNTHETIC, Placed, STAGES};
+use super::{Build, MOST_SYNTHETIC, Placed, STAGES, SYNTHETIC_PREFIX, made_name};
+use crate::data::spread;
 use crate::data::{Reading, Scene, decode};
 use crate::engine::random::Stream;
-use crate::progress::{Progress, Unit};
+use crate::progress::Unit;
 use crate::synth::draw::Draw;
-use crate::synth::sheet::{spread, thumbnail, write_png, write_sheet};
-use crate::synth::{Change, Class, Look, Runner};
+use crate::synth::sheet::{thumbnail, write_png, write_sheet};
+use crate::synth::{Change, Class, Look, Runner, Workshop};
 use crate::train::Splits;
 use crate::{Error, Result};
 use image::RgbImage;
 use rayon::prelude::*;
 use std::path::Path;
+use std::sync::atomic::Ordering;
 
-const PREFIX: &str = "synthetic-";
 const SHEET_COLUMNS: usize = 10;
 const SHEET_ROWS: usize = 50;
 /// The real chips of a class whose sizes its renders take.
 const MOST_MEASURED: usize = 100;
-
-pub fn is_synthetic(path: &Path) -> bool {
-    let number = path.file_name().and_then(|name| name.to_str()?.strip_prefix(PREFIX)?.strip_suffix(".png"));
-    number.is_some_and(|number| number.len() == 6 && number.bytes().all(|byte| byte.is_ascii_digit()))
-}
 
 /// A name, and what makes that stage of the one before.
 type Step<'a> = (&'static str, Change, &'a Runner);
@@ -73,8 +69,10 @@ impl<'a> Orders<'a> {
         let (class, draw) =
             (&order.class.name, &mut Draw::new(self.stream.named(&order.class.name).branch(number as u64)));
         let look = Look { side: draw.pick(&order.sides), moored: self.moored, ..Look::default() };
-        let ((mut chip, mesh), name) =
-            (order.class.render(number, look, draw), Path::new(class).join(format!("{PREFIX}{number:06}.png")));
+        let ((mut chip, mesh), name) = (
+            order.class.render(number, look, draw),
+            Path::new(class).join(made_name(SYNTHETIC_PREFIX, number) + ".png"),
+        );
         let mut thumbnails = Vec::new();
         let mut keep = |stage: &str, image: &RgbImage| {
             thumbnails.extend((number < SHEET_COLUMNS).then(|| thumbnail(image)));
@@ -100,14 +98,22 @@ impl<'a> Orders<'a> {
         ))
     }
 
-    pub fn write(&self, steps: &[Step<'_>], out: &Path, progress: &dyn Progress) -> Result<Vec<Placed>> {
+    /// `None` if it was stopped.
+    pub fn write(&self, steps: &[Step<'_>], out: &Path, workshop: &Workshop<'_>) -> Result<Option<Vec<Placed>>> {
+        let (progress, going) = (workshop.progress, || !workshop.stop.load(Ordering::Relaxed));
         progress.begin("making chips", Unit::Images, 0, self.orders.iter().map(|order| order.count as u64).sum());
         let of_class = |order: &Order<'_>| {
-            let chips = (0..order.count).into_par_iter().map(|number| self.write_one(order, number, steps, out));
+            let chips = (0..order.count)
+                .into_par_iter()
+                .filter(|_| going())
+                .map(|number| self.write_one(order, number, steps, out));
             chips.inspect(|_| progress.advance(1)).collect::<Result<Vec<_>>>()
         };
         let written = self.orders.iter().map(of_class).collect::<Result<Vec<_>>>();
         progress.end();
+        if !going() {
+            return Ok(None);
+        }
         let (written, sheet) = (written?, |name: &str| out.join(STAGES).join(format!("{name}.png")));
         for (stage, name) in ["rendered"].into_iter().chain(steps.iter().map(|step| step.0)).enumerate() {
             let row = |chips: &Vec<(Placed, Vec<RgbImage>)>| {
@@ -119,6 +125,6 @@ impl<'a> Orders<'a> {
             &sheet("real"),
             &self.orders.iter().take(SHEET_ROWS).map(|order| order.real.clone()).collect::<Vec<_>>(),
         )?;
-        Ok(written.into_iter().flatten().map(|chip| chip.0).collect())
+        Ok(Some(written.into_iter().flatten().map(|chip| chip.0).collect()))
     }
 }

@@ -3,11 +3,12 @@
 use super::disturb::Disturbance;
 use super::fidelity::{colour_transfer, fidelity, overlap};
 use crate::Result;
+use crate::data::spread;
 use crate::engine::random::Stream;
 use crate::progress::{Progress, Unit};
 use crate::synth::draw::Draw;
 use crate::synth::listing::Item;
-use crate::synth::sheet::{masked_thumbnail, spread, thumbnail, write_sheet};
+use crate::synth::sheet::{masked_thumbnail, thumbnail, write_sheet};
 use crate::synth::{Change, Chip, Runner, Stage};
 use crate::train::Measures;
 use image::RgbImage;

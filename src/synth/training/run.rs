@@ -4,21 +4,19 @@ use super::assess::{scores, write_samples};
 use super::examples::{Examples, Material};
 use super::{Learner, Settings};
 use crate::data::Prefetch;
+use crate::data::spread;
 use crate::error::AtPath;
 use crate::files::write_text;
 use crate::models::TensorFile;
 use crate::progress::Progress;
-use crate::synth::sheet::spread;
 use crate::synth::{Runner, Stage, StageModel, Workshop};
-use crate::train::folder::{CHECKPOINT, CONFIG, MODEL, RunFolder};
+use crate::train::folder::{CHECKPOINT, CONFIG, MODEL, RunFolder, SCORES, SHEET};
 use crate::train::{Ending, Measures, Position, Recipe, require_same};
 use crate::{Error, Result};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-const SCORES: &str = "scores.json";
-const SHEET: &str = "sheet.png";
 /// After an epoch. The scores at the end are of whole splits.
 const MOST_VALIDATED: usize = 64;
 

@@ -2,8 +2,8 @@
 
 use super::chips::Item;
 use anyhow::{Context, Result};
-use c2net::data::resize;
-use image::{GenericImage, ImageFormat, Rgb, RgbImage};
+use c2net::report::overlay;
+use image::{GenericImage, ImageFormat, RgbImage};
 use std::path::{Path, PathBuf};
 
 const GAP: u32 = 2;
@@ -27,19 +27,6 @@ impl Explainer {
         Ok(Self { folder: folder.into(), size, attention_shape })
     }
 
-    /// The chip in grey, turning through red to yellow as the map rises from zero to its largest value.
-    fn overlay(&self, chip: &RgbImage, map: &[f32]) -> RgbImage {
-        let (side, largest) = (self.attention_shape[0] as u32, map.iter().copied().fold(f32::MIN_POSITIVE, f32::max));
-        let coarse =
-            RgbImage::from_fn(side, side, |x, y| Rgb([(255.0 * map[(y * side + x) as usize] / largest) as u8; 3]));
-        let smooth = resize(&coarse, [self.size; 2]);
-        RgbImage::from_fn(chip.width(), chip.height(), |x, y| {
-            let heat = f32::from(smooth[3 * (y * chip.width() + x) as usize]) / 255.0;
-            let grey = chip.get_pixel(x, y).0.map(f32::from).iter().sum::<f32>() / 3.0;
-            Rgb([255.0, 230.0 * heat * heat, 0.0].map(|tint| (grey + 0.55 * heat * (tint - grey)) as u8))
-        })
-    }
-
     /// Returns the files. The position in their names keeps images of one name, and shards, apart.
     pub fn write(&self, item: &Item, chip: &[u8], attention: &[f32]) -> Result<Vec<PathBuf>> {
         let stem: String = item.path.file_stem().unwrap_or_default().to_string_lossy().chars().take(48).collect();
@@ -48,19 +35,18 @@ impl Explainer {
         let chip = RgbImage::from_raw(size, size, chip.into()).context("a chip is square")?;
         let mut pictures = Vec::new();
         if maps > 0 {
-            let total: Vec<f32> = attention.chunks_exact(maps).map(|position| position.iter().sum()).collect();
+            let total = overlay(&chip, attention, self.attention_shape, None);
             let across = (maps as f64).sqrt().ceil() as u32;
             let mut sheet =
                 RgbImage::new(across * (size + GAP) - GAP, (maps as u32).div_ceil(across) * (size + GAP) - GAP);
             for (map, place) in (0..maps).zip(0..) {
-                let values: Vec<f32> = attention[map..].iter().step_by(maps).copied().collect();
                 sheet.copy_from(
-                    &self.overlay(&chip, &values),
+                    &overlay(&chip, attention, self.attention_shape, Some(map)),
                     place % across * (size + GAP),
                     place / across * (size + GAP),
                 )?;
             }
-            pictures.extend([("attention", self.overlay(&chip, &total)), ("maps", sheet)]);
+            pictures.extend([("attention", total), ("maps", sheet)]);
         }
         let write = |(kind, picture): (&str, RgbImage)| {
             let path = self.folder.join(format!("{:06}-{stem}{of_box}-{kind}.png", item.position));

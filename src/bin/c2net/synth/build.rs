@@ -19,6 +19,9 @@ pub struct Args {
     /// The synthetic chips for each real training chip of those classes
     #[arg(long, value_name = "R", default_value_t = 7.0, value_parser = ratio)]
     ratio: f64,
+    /// How often each of those real chips stands in train/. With 8, the synthetic ones do not swamp them
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=100))]
+    copies: u16,
     /// The last stage of the pipeline
     #[arg(long, default_value = "harmonized")]
     until: Finish,
@@ -55,7 +58,8 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
     let Args { ratio, until, val_fraction, moored, up, .. } = *args;
     let [segmenter, aligner, harmonizer, sea] =
         [&args.segmenter, &args.aligner, &args.harmonizer, &args.sea].map(Option::as_deref);
-    let (data, meshes) = (&*args.data, &*args.meshes);
-    let build = Build { data, meshes, up, ratio, until, val_fraction, moored, segmenter, aligner, harmonizer, sea };
+    let (data, meshes, copies) = (&*args.data, &*args.meshes, args.copies.into());
+    let build =
+        Build { data, meshes, up, ratio, copies, until, val_fraction, moored, segmenter, aligner, harmonizer, sea };
     args.options.work(device_args, |workshop| build.run(workshop, &args.out))
 }

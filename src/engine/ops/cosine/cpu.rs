@@ -6,30 +6,31 @@ use crate::engine::device::cpu::{Call, OnCpu, chunks, parallel};
 struct Pair {
     cosine: f32,
     inverse_lengths: [f32; 2],
-    sign: f32,
+    goal: Goal,
 }
 
 impl Pair {
     fn new(ab: f32, aa: f32, bb: f32, goal: Goal) -> Self {
         let inverse_lengths = [aa, bb].map(|square| 1.0 / (square + TINY).sqrt());
-        Self { cosine: ab * inverse_lengths[0] * inverse_lengths[1], inverse_lengths, sign: goal.sign() }
+        Self { cosine: ab * inverse_lengths[0] * inverse_lengths[1], inverse_lengths, goal }
     }
 
-    fn of_proxy(feature: &[f32], proxy: &[f32]) -> Self {
-        Self::new(dot(feature, proxy), dot(feature, feature), dot(proxy, proxy), Goal::Together)
+    fn of_proxy(feature: &[f32], proxy: &[f32], goal: Goal) -> Self {
+        Self::new(dot(feature, proxy), dot(feature, feature), dot(proxy, proxy), goal)
     }
 
     fn gap(&self) -> f32 {
-        0.5 * (1.0 - self.sign * self.cosine) + FLOOR
+        0.5 * (1.0 - self.goal.sign() * self.cosine) + FLOOR
     }
 
     fn cost(&self) -> f64 {
-        (-self.gap().ln()).into()
+        (if self.goal.logarithmic { -self.gap().ln() } else { 1.0 - self.gap() }).into()
     }
 
     /// The cost's gradient for one `side` is `own * that vector + other * the other vector`.
     fn factors(&self, side: usize, weight: f32) -> (f32, f32) {
-        let slope = weight * 0.5 * self.sign / self.gap() * self.inverse_lengths[side];
+        let divisor = if self.goal.logarithmic { self.gap() } else { 1.0 };
+        let slope = weight * 0.5 * self.goal.sign() / divisor * self.inverse_lengths[side];
         (-slope * self.cosine * self.inverse_lengths[side], slope * self.inverse_lengths[1 - side])
     }
 }
@@ -93,7 +94,9 @@ impl OnCpu for ProxyLoss {
     fn run(&self, call: &mut Call<'_>) {
         let (features, proxies, labels, count) =
             (call.input(0), call.input(1), call.input(2), self.rows * self.per_class);
-        let cost = |(n, proxy)| Pair::of_proxy(row(features, n, self.length), row(proxies, proxy, self.length)).cost();
+        let cost = |(n, proxy)| {
+            Pair::of_proxy(row(features, n, self.length), row(proxies, proxy, self.length), self.goal).cost()
+        };
         let total = if self.pairs(labels).count() == count { self.pairs(labels).map(cost).sum() } else { f64::NAN };
         call.output::<f32>(0)[0] = (total / count as f64) as f32;
     }
@@ -106,7 +109,7 @@ impl OnCpu for ProxyLossGrad {
         gradients.iter_mut().for_each(|gradient| gradient.fill(0.0));
         for indices in op.pairs(call.input(2)).map(<[usize; 2]>::from) {
             let vectors = [0, 1].map(|side| row(call.input::<f32>(side), indices[side], op.length));
-            let pair = Pair::of_proxy(vectors[0], vectors[1]);
+            let pair = Pair::of_proxy(vectors[0], vectors[1], op.goal);
             for side in 0..2 {
                 let ((own, other), gradient) =
                     (pair.factors(side, weight), row_mut(gradients[side], indices[side], op.length));

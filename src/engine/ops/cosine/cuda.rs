@@ -8,8 +8,8 @@ impl PairLoss {
         [self.sets, self.size, self.length, self.set_stride, self.member_stride].map(Int)
     }
 
-    fn costing(&self) -> [Arg; 3] {
-        [Int(self.group), Float(self.goal.sign()), Float(self.share())]
+    fn costing(&self) -> [Arg; 4] {
+        [Int(self.group), Float(self.goal.sign()), Arg::flag(self.goal.logarithmic), Float(self.share())]
     }
 }
 
@@ -38,8 +38,9 @@ impl OnCuda for PairLossGrad {
 }
 
 impl ProxyLoss {
-    fn sizes(&self) -> [Arg; 4] {
-        [self.rows, self.classes, self.per_class, self.length].map(Int)
+    fn settings(&self) -> Vec<Arg> {
+        let goal = [Float(self.goal.sign()), Arg::flag(self.goal.logarithmic)];
+        [&[self.rows, self.classes, self.per_class, self.length].map(Int)[..], &goal].concat()
     }
 }
 
@@ -49,7 +50,7 @@ impl OnCuda for ProxyLoss {
             "cosine::proxy_loss",
             Variant::F32,
             Grid::blocks(1),
-            [[Input(0), Input(1), Input(2), Output(0)], self.sizes()].concat(),
+            [vec![Input(0), Input(1), Input(2), Output(0)], self.settings()].concat(),
         );
         Ok(())
     }
@@ -57,7 +58,7 @@ impl OnCuda for ProxyLoss {
 
 impl OnCuda for ProxyLossGrad {
     fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        let arguments = [&[0, 1, 2, 3].map(Input)[..], &[0, 1].map(Output), &self.0.sizes()].concat();
+        let arguments = [&[0, 1, 2, 3].map(Input)[..], &[0, 1].map(Output), &self.0.settings()].concat();
         recipe.launch(
             "cosine::proxy_grad",
             Variant::F32,

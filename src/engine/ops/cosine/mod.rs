@@ -18,14 +18,15 @@ const FLOOR: f32 = 1e-4;
 const TINY: f32 = 1e-12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Goal {
-    Apart,
-    Together,
+pub struct Goal {
+    pub apart: bool,
+    /// Without it a pair costs 1 less what the logarithm would be taken of.
+    pub logarithmic: bool,
 }
 
 impl Goal {
     fn sign(self) -> f32 {
-        if self == Self::Apart { 1.0 } else { -1.0 }
+        if self.apart { 1.0 } else { -1.0 }
     }
 }
 
@@ -54,14 +55,18 @@ impl Tape {
         Ok(self.push(op, &[vectors], [Spec::f32(&[]), Spec::f32(&[op.sets, size, size])])[0])
     }
 
-    /// The mean cost of pulling each of `features` `[N, D]` to its class's `proxies` `[K, n, D]`.
+    /// The mean cost of each of `features` `[N, D]` with its class's `proxies` `[K, n, D]`.
     /// A label that names no class makes the loss NaN.
-    pub fn proxy_loss(&mut self, features: Tensor, proxies: Tensor, labels: Tensor) -> Result<Tensor> {
+    pub fn proxy_loss(&mut self, features: Tensor, proxies: Tensor, labels: Tensor, goal: Goal) -> Result<Tensor> {
         let ([rows, length], [classes, per_class, _]) =
             (self.f32_dims("proxy_loss", features)?, self.dims("proxy_loss", proxies)?);
         self.expect("proxy_loss", proxies, &Spec::f32(&[classes, per_class, length]))?;
         self.expect("proxy_loss", labels, &Spec::new(DType::U32, &[rows]))?;
-        Ok(self.push(ProxyLoss { rows, classes, per_class, length }, &[features, proxies, labels], [Spec::f32(&[])])[0])
+        Ok(self.push(
+            ProxyLoss { rows, classes, per_class, length, goal },
+            &[features, proxies, labels],
+            [Spec::f32(&[])],
+        )[0])
     }
 }
 
@@ -110,6 +115,7 @@ pub struct ProxyLoss {
     classes: usize,
     per_class: usize,
     length: usize,
+    goal: Goal,
 }
 
 impl Op for ProxyLoss {

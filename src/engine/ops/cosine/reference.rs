@@ -12,7 +12,8 @@ fn units(vectors: &[Var], length: usize) -> Vec<Vec<Var>> {
 
 fn cost(a: &[Var], b: &[Var], goal: Goal) -> Var {
     let cosine = dot(a.iter().copied().zip(b.iter().copied()));
-    cosine.affine(-0.5 * f64::from(goal.sign()), 0.5 + f64::from(FLOOR)).ln().affine(-1.0, 0.0)
+    let gap = cosine.affine(-0.5 * f64::from(goal.sign()), 0.5 + f64::from(FLOOR));
+    if goal.logarithmic { gap.ln().affine(-1.0, 0.0) } else { gap.affine(-1.0, 1.0) }
 }
 
 impl Formula for PairLoss {
@@ -70,7 +71,7 @@ impl Formula for ProxyLoss {
             .iter()
             .zip(&inputs[2])
             .flat_map(|(feature, label)| own(label).iter().map(move |proxy| (feature, proxy)));
-        vec![mean(pairs.map(|(feature, proxy)| cost(feature, proxy, Goal::Together)))]
+        vec![mean(pairs.map(|(feature, proxy)| cost(feature, proxy, self.goal)))]
     }
 }
 

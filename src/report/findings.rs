@@ -1,0 +1,123 @@
+//! What a model made of one split: all that a report shows, in memory that hardly grows with the split.
+
+use super::Scores;
+use crate::Result;
+use crate::classifier::{Judge, Session, best, softmax};
+use crate::data::{Duplicate, Reading, Sample, Survey, near_duplicates};
+use crate::files::{csv_text, write_atomically};
+use crate::models::{Architecture, Model};
+use crate::progress::Progress;
+use std::path::{Path, PathBuf};
+
+/// The images whose embeddings are mapped, and whose attention is drawn.
+const MOST_MAPPED: usize = 1500;
+const MOST_ATTENDED: usize = 8;
+/// Of a scored image and a training image. Comparing as many takes about a minute on two cores.
+const MOST_PAIRS: usize = 1_000_000_000;
+
+pub(super) enum Duplicates {
+    /// For each image, its likeness and the training file that it is of.
+    Found(Vec<Option<(Duplicate, PathBuf)>>),
+    /// With the reason.
+    Unknown(String),
+}
+
+pub struct Findings<'a> {
+    pub scores: Scores,
+    pub(super) model: &'a Architecture,
+    pub(super) samples: &'a [Sample],
+    root: &'a Path,
+    pub(super) reading: Reading,
+    /// The class of each sample, and its probability.
+    pub(super) answers: Vec<(usize, f32)>,
+    /// Of some samples, each with its place. They are empty for a session without details.
+    pub(super) embeddings: Vec<(usize, Vec<f32>)>,
+    pub(super) attention: Vec<(usize, Vec<f32>)>,
+    pub(super) attention_shape: [usize; 2],
+    pub(super) duplicates: Duplicates,
+}
+
+/// Keeps those of a batch's `rows` that belong to an even spread of `most` of all `count` samples.
+fn keep(kept: &mut Vec<(usize, Vec<f32>)>, rows: &[f32], batch: std::ops::Range<usize>, [most, count]: [usize; 2]) {
+    let rows = rows.chunks_exact((rows.len() / batch.len()).max(1));
+    kept.extend(batch.zip(rows).filter(|(at, _)| at * most % count < most).map(|(at, row)| (at, row.to_vec())));
+}
+
+impl<'a> Findings<'a> {
+    /// Files are named by their paths from `root`.
+    pub fn gather(
+        model: &'a Model,
+        session: &mut Session,
+        samples: &'a [Sample],
+        root: &'a Path,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let architecture = model.architecture();
+        let temperature = if session.averages_views() { 1.0 } else { Judge::of(model)?.temperature() };
+        let (mut answers, mut embeddings, mut attention) = (Vec::new(), Vec::new(), Vec::new());
+        let mut shares = vec![0.0; architecture.classes.len()];
+        session.read_and_describe(samples, "scoring", progress, |batch| {
+            let first = answers.len();
+            for logits in batch.logits.chunks_exact(shares.len()) {
+                softmax(logits, temperature, &mut shares);
+                answers.push((best(logits), shares[best(logits)]));
+            }
+            keep(&mut embeddings, &batch.embeddings, first..answers.len(), [MOST_MAPPED, samples.len()]);
+            keep(&mut attention, &batch.attention, first..answers.len(), [MOST_ATTENDED, samples.len()]);
+        })?;
+        let scores = Scores::new(architecture, samples, &answers.iter().map(|answer| answer.0).collect::<Vec<_>>());
+        let (reading, attention_shape) = (session.reading(), model.attention_shape());
+        let duplicates = Duplicates::Unknown("no training split was given".into());
+        Ok(Self {
+            scores,
+            model: architecture,
+            samples,
+            root,
+            reading,
+            answers,
+            embeddings,
+            attention,
+            attention_shape,
+            duplicates,
+        })
+    }
+
+    /// What keeps it from looking is told in the report, which is worth having without them.
+    pub fn look_for_duplicates(&mut self, training: &[Sample], progress: &dyn Progress) {
+        if training.len().saturating_mul(self.samples.len()) > MOST_PAIRS {
+            self.duplicates = Duplicates::Unknown(format!("there are over {MOST_PAIRS} pairs of images"));
+        } else if !training.is_empty() {
+            let survey = |samples| Survey::of(samples, &self.reading, "looking for duplicates", progress);
+            let found = survey(self.samples).and_then(|queries| Ok(near_duplicates(&queries, &survey(training)?)));
+            let named =
+                |found: Option<Duplicate>| found.map(|duplicate| (duplicate, training[duplicate.of].path.clone()));
+            self.duplicates = match found {
+                Ok(found) => Duplicates::Found(found.into_iter().map(named).collect()),
+                Err(error) => Duplicates::Unknown(error.to_string()),
+            };
+        }
+    }
+
+    pub(super) fn name(&self, path: &Path) -> String {
+        path.strip_prefix(self.root).unwrap_or(path).display().to_string()
+    }
+
+    pub(super) fn is_right(&self, sample: usize) -> bool {
+        self.answers[sample].0 == self.samples[sample].label
+    }
+
+    /// A row for each image: its path, the folder's name of its predicted class, and the training image that it nearly duplicates.
+    pub fn write_predictions(&self, path: &Path) -> Result<()> {
+        write_atomically(path, |file| {
+            let mut csv = csv::Writer::from_writer(file);
+            csv.write_record(["path", "label", "probability", "duplicate_of"])?;
+            for (at, (sample, &(class, probability))) in self.samples.iter().zip(&self.answers).enumerate() {
+                let twin = if let Duplicates::Found(found) = &self.duplicates { found[at].as_ref() } else { None };
+                let twin = twin.map(|(_, path)| self.name(path)).unwrap_or_default();
+                let cells = [&self.name(&sample.path), &self.model.classes[class], &format!("{probability:.4}"), &twin];
+                csv.write_record(cells.map(|cell| csv_text(cell).into_owned()))?;
+            }
+            csv.flush()
+        })
+    }
+}
