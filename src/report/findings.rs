@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 /// The images whose embeddings are mapped, and whose attention is drawn.
 const MOST_MAPPED: usize = 1500;
 const MOST_ATTENDED: usize = 8;
-/// Of a scored image and a training image. Comparing as many takes about a minute on two cores.
+/// Of a scored image and a training image.
 const MOST_PAIRS: usize = 1_000_000_000;
 
 pub(super) enum Duplicates {

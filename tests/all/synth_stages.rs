@@ -190,7 +190,9 @@ fn the_harmonizer_reads_the_layout_of_iharmony4() {
     assert!(train("run").succeeds().stderr.contains("on 2 images"));
     let test = &scores(&workspace, "run")["test"];
     assert!(test["images"] == 1 && test["composite_mse"] == 20.0 && test["composite_fmse"] == 100.0, "{test}");
-    for (list, cause) in [("d_9_1_2.jpg", "is in no composite_images"), ("d_0_1_2.jpg", "in the other split")] {
+    for (list, cause) in
+        [("d_9_1_2.jpg", "is in no composite_images"), ("d_0_1_2.jpg", "in the other split"), ("\n", "lists no")]
+    {
         workspace.write("all/IHD_test.txt", list);
         train("other").fails(1, &["IHD_test.txt", cause]);
     }

@@ -21,7 +21,11 @@ fn read_lists(folder: &Path, splits: &mut BTreeMap<String, (Split, PathBuf)>) ->
             name if name.ends_with("_test.txt") => Split::Test,
             _ => continue,
         };
-        for line in read_text_within(&list, 64)?.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()) {
+        let text = read_text_within(&list, 64)?;
+        if text.trim().is_empty() {
+            return Err(Error::file(&list, "lists no composites"));
+        }
+        for line in text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()) {
             let name = line.rsplit(['/', '\\']).next().unwrap_or(line);
             if splits.insert(name.into(), (split, list.clone())).is_some_and(|earlier| earlier.0 != split) {
                 return Err(Error::file(&list, format!("lists {name:?}, which is in the other split too")));
