@@ -26,7 +26,9 @@ RATIO = 7
 PER_CLASS = KEPT * (1 + RATIO)
 STAGES = ["rendered", "aligned", "harmonized"]
 ARMS = ["real", "oversampled", *STAGES, "oversampled+oversampled", "oversampled+harmonized"]
-CLASSIFIER = ["--backbone", "resnet18", "--size", "64", "--head", "linear"]
+# Without class balancing, which would blur the arms' difference in copies.
+UNTUNED = Path(__file__).with_name("untuned.toml")
+CLASSIFIER = ["--config", UNTUNED, "--backbone", "resnet18", "--size", "64", "--head", "linear"]
 
 
 def read_classes(folder: Path) -> dict[str, list[Path]]:

@@ -2,12 +2,13 @@
 // variants: f32x4 f32x1 bf16x8 bf16x1 f16x8 f16x1
 
 // As in src/engine/ops/input/mod.rs.
-constexpr int DRAWS = 14;
-struct Augmentation { float tilt, zoom, grey, erase; };
+constexpr int DRAWS = 10;
+struct Augmentation { float warp, tilt, zoom, grey; };
 
-// Bilinear, on black, after a random flip, turn, tilt and zoom; then the erased box, grey and the gains.
+// Bilinear, on black, after a random flip, turn, tilt and zoom; then grey and the gains.
 DEVICE Floats<3> augmented(const unsigned char* image, const float* draws, Augmentation limits, int size, int y, int x) {
     const auto between = [&](int draw, float low, float high) { return low + (high - low) * draws[draw]; };
+    if (draws[9] >= limits.warp) limits.tilt = limits.zoom = 0.0f;
     float sine, cosine;
     sincospif(0.5f * floorf(between(0, 0.0f, 4.0f)) + between(1, -limits.tilt, limits.tilt) * (1.0f / 180), &sine, &cosine);
     const float zoom = between(2, 1.0f - limits.zoom, 1.0f + limits.zoom), centre = 0.5f * (size - 1);
@@ -21,8 +22,6 @@ DEVICE Floats<3> augmented(const unsigned char* image, const float* draws, Augme
             UNROLL for (int c = 0; c < 3; ++c) colour[c] += share * image[(int(at_y) * size + int(at_x)) * 3 + c];
         }
     }
-    const auto erased = [&](int axis, int at) { return fabsf(float(at) / size - between(10 + axis, 0.25f, 0.75f)) < between(12 + axis, 0.05f, 0.2f); };
-    if (draws[9] < limits.erase && erased(0, y) && erased(1, x)) return {};
     const bool is_grey = draws[8] < limits.grey;
     const float luma = 0.299f * colour[0] + 0.587f * colour[1] + 0.114f * colour[2];
     UNROLL for (int c = 0; c < 3; ++c) {
@@ -33,7 +32,7 @@ DEVICE Floats<3> augmented(const unsigned char* image, const float* draws, Augme
 
 // A thread makes V pixels, which is three stores.
 KERNEL(256) augment(const unsigned char* __restrict__ pixels, const float* draws, T* __restrict__ result, int images, int views, int size,
-                    float tilt, float zoom, float grey, float erase,
+                    float warp, float tilt, float zoom, float grey,
                     float red_scale, float red_shift, float green_scale, float green_shift, float blue_scale, float blue_shift) {
     await_inputs();
     GRID_THREADS(pack, views * size * size / V) {
@@ -41,7 +40,7 @@ KERNEL(256) augment(const unsigned char* __restrict__ pixels, const float* draws
         const int view = pack * V / (size * size), first = pack * V % (size * size);
         Floats<3 * V> values;
         UNROLL for (int v = 0; v < V; ++v) {
-            const Floats<3> colour = augmented(pixels + view % images * size * size * 3, draws + DRAWS * view, {tilt, zoom, grey, erase},
+            const Floats<3> colour = augmented(pixels + view % images * size * size * 3, draws + DRAWS * view, {warp, tilt, zoom, grey},
                                                size, (first + v) / size, (first + v) % size);
             values[3 * v] = colour[0] * red_scale + red_shift;
             values[3 * v + 1] = colour[1] * green_scale + green_shift;

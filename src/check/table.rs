@@ -103,7 +103,7 @@ fn images(dtype: DType) -> Vec<Case> {
         Case::new(format!("views {dtype} {images} of {size}"), move |r| {
             let (pixels, key) = (r.input(U8, &[images, size, size, 3]), r.input(U32, &[4]));
             let draws = r.tape.uniform(key, 7, &[2 * images, DRAWS])?;
-            let augmentation = Augmentation { tilt: 30.0, zoom: 0.2, grey: 0.5, erase: 0.5 };
+            let augmentation = Augmentation { warp: 0.7, tilt: 30.0, zoom: 0.2, grey: 0.5 };
             [None, Some((augmentation, draws))]
                 .into_iter()
                 .map(|draws| r.tape.views(pixels, draws, NORMALISATION, dtype))

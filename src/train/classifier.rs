@@ -62,7 +62,7 @@ struct ClassifierRecipe {
 fn settle_settings(request: &Request<'_>, device: &Device) -> Result<Settings> {
     let config = request.out.join(CONFIG);
     if request.resume && config.exists() {
-        let original = Settings::default().with(&Settings::read_config(&config)?)?;
+        let original = Settings::untuned().with(&Settings::read_config(&config)?)?;
         let mut given = request.given.clone();
         given.retain(|key, value| key != "precision" || value.as_str() != Some("auto"));
         original.with(&given)?.require_unchanged(&original)?;

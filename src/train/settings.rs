@@ -30,7 +30,7 @@ pub enum OptimizerKind {
 
 /// `docs/training.md` explains each.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, default)]
+#[serde(deny_unknown_fields, default = "Settings::untuned")]
 pub struct Settings {
     pub preset: Preset,
     pub backbone: Backbone,
@@ -65,14 +65,22 @@ pub struct Settings {
     pub log_dec: bool,
     pub log_agg: bool,
     pub balance: f64,
+    pub warp: f64,
     pub tilt: f64,
     pub zoom: f64,
     pub grey: f64,
-    pub erase: f64,
 }
 
 impl Default for Settings {
+    /// `docs/accuracy.md` has the measurements behind these.
     fn default() -> Self {
+        Self { head_lr_scale: 3.0, balance: 0.5, warp: 0.5, grey: 0.25, ..Self::untuned() }
+    }
+}
+
+impl Settings {
+    /// Also what a run was trained with where its record lacks a key, so these values never change.
+    pub(super) fn untuned() -> Self {
         let Architecture { backbone, size, head, heads, width, proxies, .. } = Architecture::default();
         Self {
             preset: Preset::Default,
@@ -108,15 +116,13 @@ impl Default for Settings {
             log_dec: true,
             log_agg: true,
             balance: 0.0,
+            warp: 1.0,
             tilt: 15.0,
             zoom: 0.15,
             grey: 0.0,
-            erase: 0.0,
         }
     }
-}
 
-impl Settings {
     fn paper() -> Self {
         Self {
             preset: Preset::Paper,
@@ -128,7 +134,7 @@ impl Settings {
             weight_decay: 1e-3,
             warmup_fraction: 0.05,
             label_smoothing: 0.0,
-            ..Self::default()
+            ..Self::untuned()
         }
     }
 
@@ -198,10 +204,10 @@ impl Settings {
             ("fdcam_weight", "from 0 to 100", (0.0..=100.0).contains(&self.fdcam_weight)),
             ("fam_weight", "from 0 to 100", (0.0..=100.0).contains(&self.fam_weight)),
             ("balance", "from 0 to 1", (0.0..=1.0).contains(&self.balance)),
+            ("warp", "from 0 to 1", (0.0..=1.0).contains(&self.warp)),
             ("tilt", "from 0 to 45", (0.0..=45.0).contains(&self.tilt)),
             ("zoom", "at least 0 and below 1", share(self.zoom)),
             ("grey", "from 0 to 1", (0.0..=1.0).contains(&self.grey)),
-            ("erase", "from 0 to 1", (0.0..=1.0).contains(&self.erase)),
             ("val_fraction", "at least 0 and below 1", share(self.val_fraction)),
             ("momentum", "at least 0 and below 1", share(self.momentum)),
             ("warmup_fraction", "at least 0 and below 1", share(self.warmup_fraction)),
@@ -244,8 +250,8 @@ impl Settings {
     }
 
     pub(super) fn augmentation(&self) -> Augmentation {
-        let [tilt, zoom, grey, erase] = [self.tilt, self.zoom, self.grey, self.erase].map(|limit| limit as f32);
-        Augmentation { tilt, zoom, grey, erase }
+        let [warp, tilt, zoom, grey] = [self.warp, self.tilt, self.zoom, self.grey].map(|limit| limit as f32);
+        Augmentation { warp, tilt, zoom, grey }
     }
 
     pub(super) fn objective(&self) -> Objective {

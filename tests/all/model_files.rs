@@ -87,6 +87,9 @@ fn a_format_1_checkpoint_resumes() {
     workspace.write("run/config.toml", include_str!("../formats/config-1.toml"));
     assert!(workspace.c2net("train data --out run --resume").succeeds().stderr.contains("resuming after step 3"));
     assert_eq!(workspace.text("run/metrics.csv").lines().count(), 3);
+    // The settings that it has no keys for are those of its time, and not today's defaults.
+    workspace.write("untuned.toml", include_str!("../../benches/untuned.toml"));
+    workspace.c2net("train data --out run --resume --config untuned.toml").succeeds();
 }
 
 #[test]

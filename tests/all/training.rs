@@ -140,7 +140,7 @@ fn ctrl_c_saves_within_the_epoch_and_the_config_repeats_the_run() {
     assert!(workspace.read("run/model.safetensors") == workspace.read("again/model.safetensors"));
     assert_eq!(metrics(&workspace, "run"), metrics(&workspace, "again"));
     assert!(
-        ["width = 1\n", "optimizer = \"sgd\"", "precision = \"bf16\""]
+        ["width = 1\n", "balance = 0.0", "grey = 0.0", "optimizer = \"sgd\"", "precision = \"bf16\""]
             .iter()
             .all(|line| workspace.text("again/config.toml").contains(line))
     );

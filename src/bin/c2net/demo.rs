@@ -38,7 +38,7 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
         pretrained = "none"
         epochs = 2
         lr = 0.001
-        head_lr_scale = 3.0
+        grey = 0.0
         val_fraction = 0.05
     };
     let request = Request { data: &folder.join("images"), out: &run, given, resume: true, offline: true };

@@ -40,20 +40,18 @@ fn normalise<T: Float>(op: &Views, call: &mut Call<'_>) {
 }
 
 /// A task is one view.
-fn augment<T: Float>(op: &Views, Augmentation { tilt, zoom, grey, erase }: Augmentation, call: &mut Call<'_>) {
+fn augment<T: Float>(op: &Views, Augmentation { warp, tilt, zoom, grey }: Augmentation, call: &mut Call<'_>) {
     let (pixels, views) = (call.input::<u8>(0).as_chunks::<3>().0, call.output::<T>(0).as_chunks_mut::<3>().0);
     let (draws, size, normalisation) = (call.input::<f32>(1), op.size, op.normalisation);
     parallel!(call, chunks(views, size * size), |index, view, _| {
         let between = |draw: usize, low: f32, high: f32| low + (high - low) * draws[index * DRAWS + draw];
+        let (tilt, zoom) = if between(9, 0.0, 1.0) < warp { (tilt, zoom) } else { (0.0, 0.0) };
         let angle = (90.0 * between(0, 0.0, 4.0).floor() + between(1, -tilt, tilt)).to_radians();
         let (zoom, flip, centre) =
             (between(2, 1.0 - zoom, 1.0 + zoom), between(3, -1.0, 1.0).signum(), (size - 1) as f32 / 2.0);
         let (cos, sin, image) = (zoom * angle.cos(), zoom * angle.sin(), row(pixels, index % op.images, size * size));
-        let (is_grey, erases) = (between(8, 0.0, 1.0) < grey, between(9, 0.0, 1.0) < erase);
+        let is_grey = between(8, 0.0, 1.0) < grey;
         let gains = [5, 6, 7].map(|draw| between(4, 0.75, 1.25) * between(if is_grey { 5 } else { draw }, 0.93, 1.07));
-        let erased = |axis: usize, at: usize| {
-            (at as f32 / size as f32 - between(10 + axis, 0.25, 0.75)).abs() < between(12 + axis, 0.05, 0.2)
-        };
         for (y, line) in view.chunks_exact_mut(size).enumerate() {
             for (x, target) in line.iter_mut().enumerate() {
                 let (u, v) = (flip * (x as f32 - centre), y as f32 - centre);
@@ -70,9 +68,7 @@ fn augment<T: Float>(op: &Views, Augmentation { tilt, zoom, grey, erase }: Augme
                         }
                     }
                 }
-                if erases && erased(0, y) && erased(1, x) {
-                    colour = [0.0; 3];
-                } else if is_grey {
+                if is_grey {
                     colour = [(0..3).map(|c| LUMA[c] * colour[c]).sum(); 3];
                 }
                 *target = normalisation.apply(std::array::from_fn(|c| (colour[c] * gains[c]).min(255.0)));

@@ -21,14 +21,14 @@ impl OnCuda for Views {
         let scales_and_shifts =
             colours.flat_map(|(mean, deviation)| [1.0 / (255.0 * deviation), -mean / deviation].map(Float));
         let (area, length) = (self.size * self.size, 3 * self.views * self.size * self.size);
-        if let Some(Augmentation { tilt, zoom, grey, erase }) = self.augmentation {
+        if let Some(Augmentation { warp, tilt, zoom, grey }) = self.augmentation {
             let variant = Variant::widest(self.dtype, area);
             let arguments = [Input(0), Input(1), Output(0), Int(self.images), Int(self.views), Int(self.size)];
             recipe.launch(
                 "input::augment",
                 variant,
                 Grid::threads(self.views * area / variant.pack),
-                arguments.into_iter().chain([tilt, zoom, grey, erase].map(Float)).chain(scales_and_shifts),
+                arguments.into_iter().chain([warp, tilt, zoom, grey].map(Float)).chain(scales_and_shifts),
             );
         } else {
             let (variant, bytes) = if length.is_multiple_of(16) {

@@ -10,20 +10,20 @@ use crate::engine::tape::Op;
 use crate::engine::{DType, Result, Spec, Tape, Tensor};
 
 /// The random numbers behind one augmented view: quarter turns, tilt, zoom, flip, gain, a gain for each colour, grey,
-/// and the erased box: whether, its centre and its sides.
-pub const DRAWS: usize = 14;
+/// and warp.
+pub const DRAWS: usize = 10;
 
 /// How far the views of an image differ. All have a random flip and quarter turn, and gains of ±25% and ±7% by colour.
 #[derive(Clone, Copy, Debug)]
 pub struct Augmentation {
+    /// The share of views that are tilted and zoomed. That blurs them, and the others stay as sharp as at inference.
+    pub warp: f32,
     /// The most degrees either way.
     pub tilt: f32,
     /// The most change of scale either way, as a share.
     pub zoom: f32,
     /// The share of views that lose their colour.
     pub grey: f32,
-    /// The share of views in which a box near the middle is black.
-    pub erase: f32,
 }
 
 /// The shares of red, green and blue in grey, from ITU-R BT.601.

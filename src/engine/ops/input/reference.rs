@@ -27,15 +27,10 @@ impl Reference for Views {
                 }
             };
             let value = draws.as_ref().zip(augmentation).map_or(pixel(y as f64, x as f64, c), |(draws, limits)| {
-                let [tilt, zoom, grey, erase] = [limits.tilt, limits.zoom, limits.grey, limits.erase].map(f64::from);
+                let [warp, tilt, zoom, grey] = [limits.warp, limits.tilt, limits.zoom, limits.grey].map(f64::from);
                 let between = |draw: usize, low: f64, high: f64| low + (high - low) * draws(view * DRAWS + draw);
+                let (tilt, zoom) = if between(9, 0.0, 1.0) < warp { (tilt, zoom) } else { (0.0, 0.0) };
                 let angle = (90.0 * between(0, 0.0, 4.0).floor() + between(1, -tilt, tilt)).to_radians();
-                let erased = |axis: usize, at: usize| {
-                    (at as f64 / size as f64 - between(10 + axis, 0.25, 0.75)).abs() < between(12 + axis, 0.05, 0.2)
-                };
-                if between(9, 0.0, 1.0) < erase && erased(0, y) && erased(1, x) {
-                    return 0.0;
-                }
                 let is_grey = between(8, 0.0, 1.0) < grey;
                 let pixel = |y, x| {
                     if is_grey { (0..3).map(|c| f64::from(LUMA[c]) * pixel(y, x, c)).sum() } else { pixel(y, x, c) }
