@@ -2,9 +2,9 @@
 
     python benches/recipe.py DATA --out FOLDER --base 'size=96;epochs=4' [--seeds 1] [lr=6e-4 'tilt=45;zoom=0.3' ...]
 
-Every third image of each class in DATA/train is trained on, and the others are the validation images. Each change is on
-in half of the runs, so its effect is the difference of two means over all of them. It needs only Python and a built
-c2net, and keeps the runs that it finds in FOLDER.
+Every third image of each class in DATA/train goes to FOLDER/trained, and the others to FOLDER/held-out. Each change is
+on in half of the runs, so its effect is the difference of two means over all of them; `error` is its standard error.
+It needs only Python and a built c2net, and keeps the runs that it finds in FOLDER.
 """
 
 from __future__ import annotations
@@ -42,10 +42,10 @@ def train_and_score(c2net: Path, out: Path, config: str) -> Scores:
     given, scores = run.with_suffix(".toml"), run / "held-out.json"
     if not scores.exists():
         given.write_text(config)
-        command = ["train", out / "trained", "--out", run, "--resume", "--config", given, "--val-fraction", "0"]
-        subprocess.run([c2net, *command, "--threads", "1"], check=True)
-        command = ["eval", run / "model.safetensors", out / "held-out", "--json"]
-        scores.write_bytes(subprocess.check_output([c2net, *command, "--threads", "1"]))
+        options = ["--resume", "--val-fraction", "0", "--threads", "1"]
+        subprocess.run([c2net, "train", out / "trained", "--out", run, "--config", given, *options], check=True)
+        model, options = run / "model.safetensors", ["--json", "--threads", "1"]
+        scores.write_bytes(subprocess.check_output([c2net, "eval", model, out / "held-out", *options]))
         (run / "checkpoint.safetensors").unlink()
     found = json.loads(scores.read_text())
     percent = {name: 100 * found[f"{name}_accuracy"] for name in ("overall", "average")}
