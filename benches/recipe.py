@@ -2,8 +2,8 @@
 
     python benches/recipe.py DATA --out FOLDER --base 'size=96;epochs=4' [--seeds 1] [lr=6e-4 'tilt=45;zoom=0.3' ...]
 
-Every third image of each class in DATA/train goes to FOLDER/trained, and the others to FOLDER/held-out. Each change is
-on in half of the runs, so its effect is the difference of two means over all of them; `error` is its standard error.
+A share of each class in DATA/train goes to FOLDER/trained, and the rest to FOLDER/held-out. Each change is on in half
+of the runs, so its effect is the difference of two means over all of them; `error` is its standard error.
 It needs only Python and a built c2net, and keeps the runs that it finds in FOLDER.
 """
 
@@ -16,16 +16,17 @@ import math
 import statistics
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
 from pathlib import Path
 
 Scores = dict[str, float]
-TRAINED_ONE_IN = 3
 
 
-def link_splits(data: Path, out: Path) -> None:
+def link_splits(data: Path, out: Path, trained: Fraction) -> None:
     for folder in (data / "train").iterdir():
         for index, image in enumerate(sorted(folder.iterdir())):
-            link = out / ("held-out" if index % TRAINED_ONE_IN else "trained") / folder.name / image.name
+            split = "trained" if index % trained.denominator < trained.numerator else "held-out"
+            link = out / split / folder.name / image.name
             link.parent.mkdir(parents=True, exist_ok=True)
             if not link.exists():
                 link.symlink_to(image.resolve())
@@ -37,14 +38,14 @@ def config_of(changes: list[str]) -> str:
     return "".join(f"{key} = {value}\n" for key, value in sorted(settings.items()))
 
 
-def train_and_score(c2net: Path, out: Path, config: str) -> Scores:
+def train_and_score(c2net: Path, threads: int, out: Path, config: str) -> Scores:
     run = out / hashlib.sha256(config.encode()).hexdigest()[:8]
     given, scores = run.with_suffix(".toml"), run / "held-out.json"
     if not scores.exists():
         given.write_text(config)
-        options = ["--resume", "--val-fraction", "0", "--threads", "1"]
+        options = ["--resume", "--val-fraction", "0", "--threads", str(threads)]
         subprocess.run([c2net, "train", out / "trained", "--out", run, "--config", given, *options], check=True)
-        model, options = run / "model.safetensors", ["--json", "--threads", "1"]
+        model, options = run / "model.safetensors", ["--json", "--threads", str(threads)]
         scores.write_bytes(subprocess.check_output([c2net, "eval", model, out / "held-out", *options]))
         (run / "checkpoint.safetensors").unlink()
     found = json.loads(scores.read_text())
@@ -64,10 +65,12 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--base", default="", help="the settings of every run, in the same form")
     parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--jobs", type=int, default=2, help="runs at a time, of one thread each")
+    parser.add_argument("--jobs", type=int, default=2, help="runs at a time")
+    parser.add_argument("--threads", type=int, default=1, help="of each run")
+    parser.add_argument("--trained", type=Fraction, default="1/3", help="the share; give each its own FOLDER")
     parser.add_argument("--c2net", default=Path(__file__).resolve().parents[1] / "target/release/c2net")
     args = parser.parse_intermixed_args()
-    link_splits(args.data, args.out)
+    link_splits(args.data, args.out, args.trained)
 
     rows = 1 << len(args.changes).bit_length()
     # No column of odd parity is the interaction of two others of them, so those go first.
@@ -78,7 +81,7 @@ def main() -> None:
         for seed, row in plan
     ]
     with ThreadPoolExecutor(args.jobs) as pool:
-        runs = list(pool.map(lambda config: train_and_score(args.c2net, args.out, config), configs))
+        runs = list(pool.map(lambda config: train_and_score(args.c2net, args.threads, args.out, config), configs))
 
     for measure in ("overall", "average"):
         scores = [run[measure] for run in runs]
