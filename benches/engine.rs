@@ -2,12 +2,10 @@
 
 use c2net::bench::{Work, Workload};
 use c2net::check::{Case, model_cases};
-use c2net::classifier::{DeviceChoice, PlanFile};
+use c2net::classifier::{DeviceChoice, Kernels, TuningFile};
 use c2net::engine::Device;
-use c2net::engine::device::cuda::CudaOptions;
 use c2net::models::{Architecture, Backbone, Model, Precision};
 use criterion::{Criterion, Throughput};
-use std::sync::Arc;
 use std::time::Duration;
 
 /// Times the last step of a case, which is its op, by the device's own clock.
@@ -30,8 +28,7 @@ fn bench_case(criterion: &mut Criterion, device: &Device, number: usize, case: &
 
 fn main() -> c2net::Result<()> {
     let cpu = Device::cpu(std::thread::available_parallelism().map_or(1, usize::from))?;
-    let options = CudaOptions { plan_cache: Some(Arc::new(PlanFile::default())), ..CudaOptions::default() };
-    let device = DeviceChoice::Auto.open(cpu, options)?.device;
+    let device = DeviceChoice::Auto.open(cpu, TuningFile::options(), Kernels::Cudnn)?.device;
     let (dtype, batch) = (Precision::Auto.for_training(&device)?, if device.is_cuda() { 16 } else { 1 });
     println!("{device}, {dtype}, batch {batch}");
     let quick = Criterion::default()
@@ -41,7 +38,9 @@ fn main() -> c2net::Result<()> {
     let mut criterion = quick.configure_from_args();
 
     for (number, case) in
-        model_cases(&Architecture::numbered(23, Backbone::Resnet50, 224), dtype, batch)?.iter().enumerate()
+        model_cases(&Architecture::numbered(23, Backbone::Resnet50, 224), dtype, batch, device.is_cuda())?
+            .iter()
+            .enumerate()
     {
         bench_case(&mut criterion, &device, number, case);
     }

@@ -220,6 +220,10 @@ void c2net_model_release(struct c2net_model *model);
 
 c2net_status c2net_model_describe(const struct c2net_model *model, struct c2net_model_info *info);
 
+// The kernels that the card has passed over so far, a line for each with the reason. The answers are right without them.
+// Making a session may add more. The text is never null, is usually empty, and lasts until this thread asks again.
+const char *c2net_model_notices(const struct c2net_model *model);
+
 // A class's name in UTF-8, which lasts as long as the model. Null if there is no such class.
 const char *c2net_model_label(const struct c2net_model *model, int32_t class_index);
 

@@ -1,7 +1,7 @@
 // A bias and then a leaky ReLU, or with `logistic` a sigmoid, over [rows][channels]. A thread takes V channels.
 // variants: f32x4 f32x1 bf16x8 bf16x1 f16x8 f16x1
 
-KERNEL(256) apply(const T* __restrict__ x, const float* __restrict__ bias, T* __restrict__ y, int rows, int channels, float slope, int logistic) {
+KERNEL(256) apply(const T* x, const float* bias, T* y, int rows, int channels, float slope, int logistic) {
     await_inputs();
     GRID_THREADS(pack, rows * (channels / V)) {
         Floats<V> values = load<V>(x + pack * V);
@@ -15,7 +15,7 @@ KERNEL(256) apply(const T* __restrict__ x, const float* __restrict__ bias, T* __
 }
 
 // A thread takes every `groups`-th row, and leaves its sums in sums[group][channels].
-KERNEL(256) apply_gradient(const T* __restrict__ dy, const T* __restrict__ y, T* __restrict__ dx, float* sums, int groups, int rows,
+KERNEL(256) apply_gradient(const T* dy, const T* y, T* dx, float* sums, int groups, int rows,
                            int channels, float slope, int logistic) {
     await_inputs();
     GRID_THREADS(pack, groups * (channels / V)) {

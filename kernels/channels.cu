@@ -1,7 +1,7 @@
 // Ops along the channels of [rows][channels]. A thread takes V elements of the output.
 // variants: f32x4 f32x1 bf16x8 bf16x1 f16x8 f16x1
 
-KERNEL(256) join(const T* __restrict__ a, const T* __restrict__ b, T* __restrict__ y, int rows, int channels, int more) {
+KERNEL(256) join(const T* a, const T* b, T* y, int rows, int channels, int more) {
     await_inputs();
     GRID_THREADS(pack, rows * ((channels + more) / V)) {
         const int row = pack * V / (channels + more), c = pack * V % (channels + more);
@@ -9,12 +9,12 @@ KERNEL(256) join(const T* __restrict__ a, const T* __restrict__ b, T* __restrict
     }
 }
 
-KERNEL(256) part(const T* __restrict__ x, T* __restrict__ y, int rows, int channels, int start, int length) {
+KERNEL(256) part(const T* x, T* y, int rows, int channels, int start, int length) {
     await_inputs();
     GRID_THREADS(pack, rows * (length / V)) store(y + pack * V, load<V>(x + pack * V / length * channels + start + pack * V % length));
 }
 
-KERNEL(256) weigh(const T* __restrict__ x, const float* __restrict__ map, T* __restrict__ y, int rows, int channels) {
+KERNEL(256) weigh(const T* x, const float* map, T* y, int rows, int channels) {
     await_inputs();
     GRID_THREADS(pack, rows * (channels / V)) {
         Floats<V> values = load<V>(x + pack * V);
@@ -25,7 +25,7 @@ KERNEL(256) weigh(const T* __restrict__ x, const float* __restrict__ map, T* __r
 }
 
 // Of the products of a and b. A warp takes a row.
-KERNEL(256) sums(const T* __restrict__ a, const T* __restrict__ b, float* __restrict__ map, int rows, int channels) {
+KERNEL(256) sums(const T* a, const T* b, float* map, int rows, int channels) {
     await_inputs();
     GRID_WARPS(row, rows) {
         float sum = 0.0f;

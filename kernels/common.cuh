@@ -3,9 +3,22 @@
 // A file is compiled once for each name on its "variants:" line, f32x1 if it has none, inside the namespace
 // c2net::<file>::<variant>. There T is the element type and V the elements that a thread moves at once:
 // 16 bytes of them, or one where the channels do not divide. Sums combine in a fixed order, without atomics.
+//
+// The variants of a tensor-core file are its tiles, which src/engine/device/cuda/tiles/ lists. Each brings its sizes as
+// constants. A "targets:" line names the cards that a file is compiled for, where those are not all.
 #pragma once
+
+namespace c2net {
+using f32 = float;
+using u8 = unsigned char;
+struct bf16 { unsigned short bits; };
+struct f16 { unsigned short bits; };
+}  // namespace c2net
+
 #ifdef __CUDACC_RTC__
 #include "intrinsics.cuh"
+#include "mma.cuh"
+#include "hopper.cuh"
 #endif
 
 // The host reads the block size from the compiled kernel, so this is its only place. Any number of whole warps is right.
@@ -22,9 +35,6 @@
 
 namespace c2net {
 
-using f32 = float;
-struct bf16 { unsigned short bits; };
-struct f16 { unsigned short bits; };
 struct alignas(16) Words { unsigned at[4]; };
 
 template <int N> struct Floats {
@@ -36,9 +46,11 @@ template <int N> struct Floats {
 DEVICE float widen(float value) { return value; }
 DEVICE float widen(bf16 value) { return __uint_as_float(unsigned(value.bits) << 16); }
 DEVICE float widen(f16 value) { return f16_to_float(value.bits); }
+DEVICE float widen(u8 value) { return value; }
 DEVICE unsigned round_pair(const bf16*, float low, float high) { return round_to_bf16_pair(low, high); }
 DEVICE unsigned round_pair(const f16*, float low, float high) { return round_to_f16_pair(low, high); }
 DEVICE void put(float* target, float value) { *target = value; }
+DEVICE void put(u8* target, float value) { *target = u8(round_to_bytes(value, 0.0f, 0.0f, 0.0f)); }
 template <class Half> DEVICE void put(Half* target, float value) { target->bits = (unsigned short)round_pair(target, value, 0.0f); }
 
 // N is 1, or fills whole 16-byte words at an aligned address.
@@ -52,6 +64,8 @@ template <int N, class Element> DEVICE Floats<N> load(const Element* source) {
             UNROLL for (int w = 0; w < 4; ++w) {
                 if constexpr (sizeof(Element) == 4) {
                     values[4 * part + w] = __uint_as_float(words.at[w]);
+                } else if constexpr (sizeof(Element) == 1) {
+                    UNROLL for (int b = 0; b < 4; ++b) values[16 * part + 4 * w + b] = words.at[w] >> 8 * b & 0xff;
                 } else {
                     values[8 * part + 2 * w] = widen(Element{(unsigned short)words.at[w]});
                     values[8 * part + 2 * w + 1] = widen(Element{(unsigned short)(words.at[w] >> 16)});
@@ -71,6 +85,9 @@ template <int N, class Element> DEVICE void store(Element* target, const Floats<
             UNROLL for (int w = 0; w < 4; ++w) {
                 if constexpr (sizeof(Element) == 4) {
                     words.at[w] = __float_as_uint(values[4 * part + w]);
+                } else if constexpr (sizeof(Element) == 1) {
+                    const int first = 16 * part + 4 * w;
+                    words.at[w] = round_to_bytes(values[first], values[first + 1], values[first + 2], values[first + 3]);
                 } else {
                     words.at[w] = round_pair(target, values[8 * part + 2 * w], values[8 * part + 2 * w + 1]);
                 }
@@ -80,6 +97,12 @@ template <int N, class Element> DEVICE void store(Element* target, const Floats<
     }
 }
 
+// The first line of most kernels. See await_predecessors().
+DEVICE void await_inputs() {
+    await_predecessors();
+    let_next_start();
+}
+
 DEVICE float not_a_number() { return __uint_as_float(0x7fc00000u); }
 DEVICE float minus_infinity() { return __uint_as_float(0xff800000u); }
 // Unlike fmaxf, this keeps NaN, so that a diverged run is noticed.
@@ -87,8 +110,16 @@ DEVICE float relu(float value) { return value < 0.0f ? 0.0f : value; }
 DEVICE float sigmoid(float value) { return 1.0f / (1.0f + expf(-value)); }
 DEVICE bool first_lane() { return threadIdx.x % 32 == 0; }
 
+// One channel of a frozen batch norm, which is x * scale + shift. `affine` and `running` are both [2][channels].
+struct FrozenNorm {
+    float scale, shift;
+
+    DEVICE FrozenNorm(const float* affine, const float* running, int channel, int channels, float epsilon)
+        : scale(affine[channel] / sqrtf(running[channels + channel] + epsilon)), shift(affine[channels + channel] - running[channel] * scale) {}
+};
+
 // The whole warp calls these, and every lane gets the result.
-DEVICE float warp_sum(float value) {
+template <class Number> DEVICE Number warp_sum(Number value) {
     UNROLL for (int distance = 16; distance > 0; distance /= 2) value += __shfl_xor_sync(0xffffffffu, value, distance);
     return value;
 }

@@ -31,7 +31,7 @@ DEVICE Floats<3> augmented(const unsigned char* image, const float* draws, Augme
 }
 
 // A thread makes V pixels, which is three stores.
-KERNEL(256) augment(const unsigned char* __restrict__ pixels, const float* draws, T* __restrict__ result, int images, int views, int size,
+KERNEL(256) augment(const unsigned char* pixels, const float* draws, T* result, int images, int views, int size,
                     float warp, float tilt, float zoom, float grey,
                     float red_scale, float red_shift, float green_scale, float green_shift, float blue_scale, float blue_shift) {
     await_inputs();
@@ -52,18 +52,12 @@ KERNEL(256) augment(const unsigned char* __restrict__ pixels, const float* draws
 }
 
 // A thread takes 16 bytes, or one.
-KERNEL(256) normalise(const unsigned char* __restrict__ pixels, T* __restrict__ result, int length, float red_scale, float red_shift,
+KERNEL(256) normalise(const unsigned char* pixels, T* result, int length, float red_scale, float red_shift,
                       float green_scale, float green_shift, float blue_scale, float blue_shift) {
     await_inputs();
     constexpr int N = V > 1 ? 16 : 1;
     GRID_THREADS(pack, length / N) {
-        Floats<N> values;
-        if constexpr (N == 1) {
-            values[0] = pixels[pack];
-        } else {
-            const Words words = reinterpret_cast<const Words*>(pixels)[pack];
-            UNROLL for (int i = 0; i < N; ++i) values[i] = words.at[i / 4] >> 8 * (i % 4) & 0xff;
-        }
+        Floats<N> values = load<N>(pixels + pack * N);
         UNROLL for (int i = 0; i < N; ++i) {
             // 16 leaves 1 when divided by 3.
             const int colour = (pack % 3 + i) % 3;

@@ -1,6 +1,6 @@
 // Masks, and images of a few channels. A thread takes one element of the output.
 
-KERNEL(256) coverage(const float* __restrict__ mask, float* shares, float* any, float* amends, int images, int height, int width,
+KERNEL(256) coverage(const float* mask, float* shares, float* any, float* amends, int images, int height, int width,
                      int out_height, int out_width, int kernel, int stride, int padding) {
     await_inputs();
     GRID_THREADS(i, images * out_height * out_width) {
@@ -14,8 +14,8 @@ KERNEL(256) coverage(const float* __restrict__ mask, float* shares, float* any, 
     }
 }
 
-KERNEL(256) retouch(const float* __restrict__ image, const float* __restrict__ change, const float* __restrict__ mask,
-                    float* __restrict__ y, int pixels, int channels) {
+KERNEL(256) retouch(const float* image, const float* change, const float* mask,
+                    float* y, int pixels, int channels) {
     await_inputs();
     GRID_THREADS(i, pixels * channels) {
         const int gain = i + i / channels * channels;
@@ -23,8 +23,8 @@ KERNEL(256) retouch(const float* __restrict__ image, const float* __restrict__ c
     }
 }
 
-KERNEL(256) retouch_gradient(const float* __restrict__ image, const float* __restrict__ change, const float* __restrict__ mask,
-                             const float* __restrict__ dy, float* __restrict__ dimage, float* __restrict__ dchange, int pixels, int channels) {
+KERNEL(256) retouch_gradient(const float* image, const float* change, const float* mask,
+                             const float* dy, float* dimage, float* dchange, int pixels, int channels) {
     await_inputs();
     GRID_THREADS(i, pixels * channels) {
         const int gain = i + i / channels * channels;

@@ -48,7 +48,7 @@ template <int N> DEVICE Floats<N> pivot(const T* x, int rows, int channels) {
     return mean;
 }
 
-KERNEL(256) sums(const T* __restrict__ x, float* shares, int rows, int channels, int lanes) {
+KERNEL(256) sums(const T* x, float* shares, int rows, int channels, int lanes) {
     await_inputs();
     const Tile tile(rows, channels, lanes);
     const Floats<V> centre = pivot<V>(x + tile.channel, rows, channels);
@@ -81,8 +81,8 @@ KERNEL(256) finish_statistics(const T* x, const float* shares, float* statistics
 }
 
 // With `frozen` the statistics are the running ones, whose second row is a variance. `residual` may be null.
-KERNEL(256) apply(const T* __restrict__ x, const float* affine, const float* statistics, const T* __restrict__ residual,
-                  T* __restrict__ y, int rows, int channels, int lanes, int rectify, int frozen, float epsilon) {
+KERNEL(256) apply(const T* x, const float* affine, const float* statistics, const T* residual,
+                  T* y, int rows, int channels, int lanes, int rectify, int frozen, float epsilon) {
     await_inputs();
     const Tile tile(rows, channels, lanes);
     const Floats<V> mean = load<V>(statistics + tile.channel), spread = load<V>(statistics + channels + tile.channel);
@@ -105,7 +105,7 @@ KERNEL(256) apply(const T* __restrict__ x, const float* affine, const float* sta
 DEVICE float gated(float gradient, float centred, float scale, float shift) { return centred * scale <= -shift ? 0.0f : gradient; }
 
 // `affine` is null where no ReLU followed.
-KERNEL(256) gradient_sums(const T* __restrict__ dy, const T* __restrict__ x, const float* statistics, const float* affine,
+KERNEL(256) gradient_sums(const T* dy, const T* x, const float* statistics, const float* affine,
                           float* shares, int rows, int channels, int lanes) {
     await_inputs();
     const Tile tile(rows, channels, lanes);
@@ -127,8 +127,8 @@ KERNEL(256) gradient_sums(const T* __restrict__ dy, const T* __restrict__ x, con
 }
 
 // After a residual and ReLU. It keeps what passes, which is the residual's gradient. `addend` may be null.
-KERNEL(256) residual_gradient_sums(const T* __restrict__ dy, const T* __restrict__ x, const float* statistics, const T* __restrict__ y,
-                                   const T* __restrict__ addend, T* __restrict__ dresidual, float* shares, int rows, int channels, int lanes) {
+KERNEL(256) residual_gradient_sums(const T* dy, const T* x, const float* statistics, const T* y,
+                                   const T* addend, T* dresidual, float* shares, int rows, int channels, int lanes) {
     await_inputs();
     const Tile tile(rows, channels, lanes);
     const Floats<V> mean = load<V>(statistics + tile.channel);
@@ -160,8 +160,8 @@ KERNEL(256) finish_gradient(const float* shares, const float* statistics, float*
     }
 }
 
-KERNEL(256) apply_gradient(const T* __restrict__ dy, const T* __restrict__ x, const float* affine, const float* statistics,
-                           const float* daffine, T* __restrict__ dx, int rows, int channels, int lanes, int gate) {
+KERNEL(256) apply_gradient(const T* dy, const T* x, const float* affine, const float* statistics,
+                           const float* daffine, T* dx, int rows, int channels, int lanes, int gate) {
     await_inputs();
     const Tile tile(rows, channels, lanes);
     const Floats<V> mean = load<V>(statistics + tile.channel), spread = load<V>(statistics + channels + tile.channel);

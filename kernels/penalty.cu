@@ -17,7 +17,7 @@ DEVICE float derivative_of(int penalty, float x, float t) {
 }
 
 // Each block leaves the sum of its weighted penalties, and of its weights.
-KERNEL(256) sums(const float* __restrict__ x, const float* __restrict__ targets, const float* __restrict__ weights, float* sums,
+KERNEL(256) sums(const float* x, const float* targets, const float* weights, float* sums,
                  float constant, int penalty, int length, int channels) {
     await_inputs();
     float sum = 0.0f, total = 0.0f;
@@ -40,8 +40,8 @@ KERNEL(128) finish(const float* sums, float* loss, float* share, int blocks) {
     if (threadIdx.x == 0) *loss = reciprocal * sum, *share = reciprocal;
 }
 
-KERNEL(256) backward(const float* __restrict__ x, const float* __restrict__ targets, const float* __restrict__ weights, const float* share,
-                     const float* dloss, float* __restrict__ dx, float constant, int penalty, int length, int channels) {
+KERNEL(256) backward(const float* x, const float* targets, const float* weights, const float* share,
+                     const float* dloss, float* dx, float constant, int penalty, int length, int channels) {
     await_inputs();
     const float scale = *share * *dloss;
     GRID_THREADS(i, length) dx[i] = scale * (weights ? weights[i / channels] : 1.0f) * derivative_of(penalty, x[i], targets ? targets[i] : constant);

@@ -12,7 +12,7 @@ struct Place {
 };
 
 // `winners` may be null.
-KERNEL(256) maximum(const T* __restrict__ x, T* __restrict__ y, Taps* winners, int batch, int height, int width, int channels) {
+KERNEL(256) maximum(const T* x, T* y, Taps* winners, int batch, int height, int width, int channels) {
     await_inputs();
     const int out_height = (height + 1) / 2, out_width = (width + 1) / 2;
     GRID_THREADS(pack, batch * out_height * out_width * channels / V) {
@@ -34,7 +34,7 @@ KERNEL(256) maximum(const T* __restrict__ x, T* __restrict__ y, Taps* winners, i
 }
 
 // Each pixel gathers from the one to four windows that hold it.
-KERNEL(256) maximum_grad(const T* __restrict__ dy, const Taps* winners, T* __restrict__ dx, int batch, int height, int width, int channels) {
+KERNEL(256) maximum_grad(const T* dy, const Taps* winners, T* dx, int batch, int height, int width, int channels) {
     await_inputs();
     const int out_height = (height + 1) / 2, out_width = (width + 1) / 2;
     GRID_THREADS(pack, batch * height * width * channels / V) {
@@ -53,7 +53,7 @@ KERNEL(256) maximum_grad(const T* __restrict__ dy, const Taps* winners, T* __res
     }
 }
 
-KERNEL(256) mean(const T* __restrict__ x, float* __restrict__ y, int batch, int height, int width, int channels) {
+KERNEL(256) mean(const T* x, float* y, int batch, int height, int width, int channels) {
     await_inputs();
     GRID_THREADS(pack, batch * channels / V) {
         const Place out(pack, 1, 1, channels);
@@ -67,7 +67,7 @@ KERNEL(256) mean(const T* __restrict__ x, float* __restrict__ y, int batch, int 
     }
 }
 
-KERNEL(256) mean_grad(const float* __restrict__ dy, T* __restrict__ dx, int batch, int height, int width, int channels) {
+KERNEL(256) mean_grad(const float* dy, T* dx, int batch, int height, int width, int channels) {
     await_inputs();
     const float share = 1.0f / (height * width);
     GRID_THREADS(pack, batch * height * width * channels / V) {

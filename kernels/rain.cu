@@ -40,7 +40,7 @@ struct Moments {
     }
 };
 
-KERNEL(256) sums(const T* __restrict__ x, const float* __restrict__ mask, float* sums, int images, int pixels, int channels, int groups) {
+KERNEL(256) sums(const T* x, const float* mask, float* sums, int images, int pixels, int channels, int groups) {
     await_inputs();
     PLACES(place) {
         Moments back, fore;
@@ -119,7 +119,7 @@ template <int N> struct Rows {
     }
 };
 
-KERNEL(256) apply(const T* __restrict__ x, const float* __restrict__ mask, const float* coefficients, T* __restrict__ y, float slope,
+KERNEL(256) apply(const T* x, const float* mask, const float* coefficients, T* y, float slope,
                   int images, int pixels, int channels, int groups) {
     await_inputs();
     PLACES(place) {
@@ -148,7 +148,7 @@ DEVICE Floats<V> passed(const T* dy, const T* y, float slope) {
 }
 
 // A region's two rows are the weighted sums of dy and of dy * (x - mean).
-KERNEL(256) gradient_sums(const T* __restrict__ dy, const T* __restrict__ y, const T* __restrict__ x, const float* __restrict__ mask,
+KERNEL(256) gradient_sums(const T* dy, const T* y, const T* x, const float* mask,
                           float slope, const float* statistics, float* sums, int images, int pixels, int channels, int groups) {
     await_inputs();
     PLACES(place) {
@@ -211,8 +211,8 @@ KERNEL(256) finish_gradient(const float* sums, const float* statistics, const fl
     }
 }
 
-KERNEL(256) apply_gradient(const T* __restrict__ dy, const T* __restrict__ y, const T* __restrict__ x, const float* __restrict__ mask,
-                           float slope, const float* coefficients, T* __restrict__ dx, int images, int pixels, int channels, int groups) {
+KERNEL(256) apply_gradient(const T* dy, const T* y, const T* x, const float* mask,
+                           float slope, const float* coefficients, T* dx, int images, int pixels, int channels, int groups) {
     await_inputs();
     PLACES(place) {
         const Rows<4> rows(coefficients, mask, place, channels);

@@ -5,12 +5,13 @@
 // The maps whose sums a thread holds in registers at once.
 constexpr int HELD = 16;
 
-// blockIdx.y is the image, and a thread is one channel. Shared memory holds maps + positions floats.
-KERNEL(128) forward(const float* __restrict__ attention, const T* __restrict__ trunk, const float* noise, float* regions,
+// blockIdx.y is the image, and a thread is one channel. Shared memory holds the maps' strengths and then a float for each
+// position. The compiler reads 16 bytes at a time, so the second array starts at a multiple of that.
+KERNEL(128) forward(const float* attention, const T* trunk, const float* noise, float* regions,
                     float* local, float* effect, float* fake, int positions, int maps, int channels) {
     await_inputs();
     const int image = blockIdx.y, c = blockIdx.x * blockDim.x + threadIdx.x;
-    float *strengths = dynamic_shared(), *fake_mean = strengths + maps;
+    float *strengths = dynamic_shared(), *fake_mean = strengths + (maps + 3) / 4 * 4;
     attention += image * positions * maps;
     BLOCK_WARPS(m, maps) {
         float sum = 0.0f;
@@ -46,7 +47,7 @@ KERNEL(128) forward(const float* __restrict__ attention, const T* __restrict__ t
 }
 
 // A warp is one pixel, with its lanes along the channels.
-KERNEL(256) attention_grad(const T* __restrict__ trunk, const float* __restrict__ dregions, const float* dlocal, const float* deffect,
+KERNEL(256) attention_grad(const T* trunk, const float* dregions, const float* dlocal, const float* deffect,
                            float* dattention, int batch, int positions, int maps, int channels) {
     await_inputs();
     GRID_WARPS(pixel, batch * positions) {
@@ -68,8 +69,8 @@ KERNEL(256) attention_grad(const T* __restrict__ trunk, const float* __restrict_
 }
 
 // blockIdx.y is the image, and a thread is one channel, with `maps` floats of shared memory to itself.
-KERNEL(128) trunk_grad(const float* __restrict__ attention, const float* fake, const float* dregions, const float* dlocal,
-                       const float* deffect, T* __restrict__ dtrunk, int positions, int maps, int channels) {
+KERNEL(128) trunk_grad(const float* attention, const float* fake, const float* dregions, const float* dlocal,
+                       const float* deffect, T* dtrunk, int positions, int maps, int channels) {
     await_inputs();
     const int image = blockIdx.y, c = blockIdx.x * blockDim.x + threadIdx.x;
     if (c >= channels) return;

@@ -1,6 +1,6 @@
 // Spectral normalisation of a weight of [rows][columns]. `saved` is u, then v, then sigma, which only finish() scales.
 
-KERNEL(128) across(const float* __restrict__ weight, const float* __restrict__ u, float* saved, int rows, int columns) {
+KERNEL(128) across(const float* weight, const float* u, float* saved, int rows, int columns) {
     await_inputs();
     GRID_THREADS(j, columns) {
         float sum = 0.0f;
@@ -9,7 +9,7 @@ KERNEL(128) across(const float* __restrict__ weight, const float* __restrict__ u
     }
 }
 
-KERNEL(256) down(const float* __restrict__ weight, float* saved, int rows, int columns) {
+KERNEL(256) down(const float* weight, float* saved, int rows, int columns) {
     await_inputs();
     GRID_WARPS(i, rows) {
         const float sum = warp_dot(weight + i * columns, saved + rows, columns);
@@ -33,13 +33,13 @@ KERNEL(512) finish(float* saved, float* u, float shortest, int rows, int columns
     if (threadIdx.x == 0) saved[rows + columns] = sigma;
 }
 
-KERNEL(256) divide(const float* __restrict__ weight, const float* saved, float* __restrict__ y, int rows, int columns) {
+KERNEL(256) divide(const float* weight, const float* saved, float* y, int rows, int columns) {
     await_inputs();
     const float scale = 1.0f / saved[rows + columns];
     GRID_THREADS(i, rows * columns) y[i] = weight[i] * scale;
 }
 
-KERNEL(256) row_products(const float* __restrict__ dy, const float* __restrict__ y, float* by_row, int rows, int columns) {
+KERNEL(256) row_products(const float* dy, const float* y, float* by_row, int rows, int columns) {
     await_inputs();
     GRID_WARPS(i, rows) {
         const float sum = warp_dot(dy + i * columns, y + i * columns, columns);
@@ -48,7 +48,7 @@ KERNEL(256) row_products(const float* __restrict__ dy, const float* __restrict__
 }
 
 // A block takes a row.
-KERNEL(256) backward(const float* __restrict__ dy, const float* saved, const float* by_row, float* __restrict__ dweight, int rows, int columns) {
+KERNEL(256) backward(const float* dy, const float* saved, const float* by_row, float* dweight, int rows, int columns) {
     await_inputs();
     float along = 0.0f;
     BLOCK_THREADS(i, rows) along += by_row[i];

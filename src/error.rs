@@ -26,7 +26,8 @@ pub type Result<T> = std::result::Result<T, Error>;
 impl Error {
     /// Whether the device stays unusable until the process starts again.
     pub fn needs_restart(&self) -> bool {
-        matches!(self, Self::Engine(crate::engine::Error::Unavailable(_) | crate::engine::Error::Lost(_)))
+        use crate::engine::Error::{Lost, NeedsCudnn, Unavailable};
+        matches!(self, Self::Engine(Unavailable(_) | NeedsCudnn(_) | Lost(_)))
     }
 
     pub fn file(path: &Path, cause: impl Display) -> Self {

@@ -3,7 +3,7 @@
     python benches/peers/card.py --bin FOLDER [--out benches/results]
 
 It needs the two built programs, this repository's Python files and PyTorch with timm; no Rust and no network. It stops
-within eight minutes. Each stage is a process with a time limit, so the others survive it, and the file is rewritten
+within ten minutes. Each stage is a process with a time limit, so the others survive it, and the file is rewritten
 after every one. `--device cpu` rehearses all of it on a small model.
 """
 
@@ -25,11 +25,19 @@ from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
-# Name, options, and the speed-up that is aimed for: over PyTorch's faster mode, or for the head over its eager one.
+# The stage that times it, the precision, the batch, and the milliseconds that are aimed for on an H100.
+LATENCIES = [
+    ("on the card", "f16", 1, 0.19),
+    ("host to host", "f16", 1, 0.21),
+    ("on the card", "f16", 16, 0.53),
+    ("on the card", "f16", 256, 6.5),
+    ("on the card", "int8", 256, 4.2),
+]
+# Name, options, and the speed-up that is aimed for: over PyTorch's fastest mode, or for the head over its eager one.
 COMPARISONS = [
-    ("batch 1", ["--precision", "f16", "--batch", "1"], 1.3),
+    ("batch 1", ["--precision", "f16", "--batch", "1"], 2.0),
     ("training", ["--work", "training", "--precision", "bf16", "--batch", "16"], 1.3),
-    ("batch 256", ["--precision", "f16", "--batch", "256"], 1.1),
+    ("batch 256", ["--precision", "f16", "--batch", "256"], 1.6),
     ("head", ["--work", "head", "--precision", "bf16", "--batch", "16", "--peers", "pytorch"], 5.0),
 ]
 # What is large enough for its share of the bandwidth to mean something.
@@ -43,6 +51,8 @@ class Stage:
     seconds: float
     # Where it leaves its JSON, if not on standard output.
     results: Path | None = None
+    # Whether it leaves out the cases that need cuDNN.
+    may_skip: bool = False
 
 
 def start(command: list[str], output: Path) -> subprocess.Popen[bytes]:
@@ -72,10 +82,12 @@ def run_stage(stage: Stage, deadline: float, folder: Path) -> dict[str, Any]:
     out, err = (output.with_suffix(ending).read_text(errors="replace") for ending in (".out", ".err"))
     record: dict[str, Any] = {"status": status, "seconds": round(time.monotonic() - started, 1)}
     with contextlib.suppress(OSError, ValueError):
-        record["results"] = json.loads(stage.results.read_text() if stage.results else out)
+        results = json.loads(stage.results.read_text() if stage.results else out)
+        record["results"] = {"rows": results} if isinstance(results, list) else results
     # compute-sanitizer can end with 0 when its program has crashed.
     cases = record.get("results", {}).get("cases", [])
-    if status == "passed" and ("results" not in record or any(case["status"] != "passed" for case in cases)):
+    fine = ("passed", "skipped") if stage.may_skip else ("passed",)
+    if status == "passed" and ("results" not in record or any(case["status"] not in fine for case in cases)):
         record["status"] = "failed: no passing results"
     if record["status"] != "passed":
         record["log"] = (out[-3000:] + err[-3000:]).replace(str(folder), "")
@@ -88,7 +100,8 @@ def condense(record: dict[str, Any]) -> None:
     if "cases" in results:
         cases = results.pop("cases")
         results["passed"] = sum(case["status"] == "passed" for case in cases)
-        results["not_passed"] = [case for case in cases if case["status"] != "passed"]
+        results["skipped"] = sum(case["status"] == "skipped" for case in cases)
+        results["not_passed"] = [case for case in cases if case["status"] not in ("passed", "skipped")]
     if "steps" in results:
         steps = results["steps"]
         bound = [
@@ -111,7 +124,8 @@ def plan(args: argparse.Namespace, folder: Path) -> tuple[list[Stage], list[Stag
 
     def check(name: str, seconds: float, wrapper: list[str], *options: str) -> Stage:
         results = folder / f"{name}.json"
-        return Stage(name, [*wrapper, bench, "check", *options, *device, "--out", str(results)], seconds, results)
+        command = [*wrapper, bench, "check", *options, *device, "--out", str(results)]
+        return Stage(name, command, seconds, results, may_skip="own" in options)
 
     def sanitizer(tool: str) -> list[str]:
         # On the CPU nothing would call CUDA, which it counts as an error unless told otherwise.
@@ -134,8 +148,13 @@ def plan(args: argparse.Namespace, folder: Path) -> tuple[list[Stage], list[Stag
         ]
         return Stage(f"profile {name}", command, 45)
 
+    def latency(name: str, *options: str) -> Stage:
+        sweep = ["--precision", "f16,int8", "--batch", "1,16,256"] if on_card else ["--precision", "f32,int8"]
+        timing = ["--warmup", "0.3", "--duration", "0.7", "--format", "json"]
+        return Stage(name, [bench, "run", *sweep, *options, *small, *device, *timing], 60)
+
     def compare(options: list[str]) -> list[str]:
-        peers = "pytorch,pytorch-compile," + ("tensorrt" if on_card else "onnxruntime,openvino")
+        peers = "pytorch,pytorch-compile," + ("pytorch-graph,tensorrt" if on_card else "onnxruntime,openvino")
         rehearsal = (
             []
             if on_card
@@ -145,17 +164,20 @@ def plan(args: argparse.Namespace, folder: Path) -> tuple[list[Stage], list[Stag
         return [sys.executable, str(HERE / "compare.py"), *common, *options, *rehearsal]
 
     untimed = [
-        check("check", 130, [], *([] if on_card else ["--groups", "ops,tiny"])),
-        check("memcheck", 45, sanitizer("memcheck"), "--groups", "ops"),
-        check("racecheck", 30, sanitizer("racecheck"), "--groups", "ops"),
+        check("check", 160, [], *([] if on_card else ["--groups", "ops,tiny"])),
+        check("memcheck", 70, sanitizer("memcheck"), "--groups", "ops,tiles"),
+        # Some of cuDNN's own kernels crash under this tool.
+        check("racecheck", 50, sanitizer("racecheck"), "--groups", "ops", "--convolutions", "own"),
     ]
     timed = [
+        latency("on the card", "--no-transfers"),
+        latency("host to host"),
         profile("batch 1", "--precision", "f16" if on_card else "f32"),
         profile("training", "--train", "--batch", "16"),
     ]
     timed += [Stage(f"peers {name}", compare(options), 100) for name, options, _ in COMPARISONS]
     compiles = [
-        [*compare(options), "--peers", "pytorch-compile", "--rounds", "0"]
+        [*compare(options), "--peers", "pytorch-compile,pytorch-graph", "--rounds", "0"]
         for _, options, _ in COMPARISONS
         if "--peers" not in options
     ]
@@ -164,6 +186,12 @@ def plan(args: argparse.Namespace, folder: Path) -> tuple[list[Stage], list[Stag
 
 def summary(stages: dict[str, dict[str, Any]], on_card: bool) -> str:
     lines = [f"{name:18} {record['status']:32} {record.get('seconds', 0):5.0f} s" for name, record in stages.items()]
+    for stage, precision, batch, most in LATENCIES if on_card else []:
+        for row in stages[stage].get("results", {}).get("rows", []):
+            if (row["precision"], row["batch"]) == (precision, batch):
+                took = row["latency_ms"]["p50"]
+                verdict = f"the H100's target of {most} is {'met' if took <= most else 'MISSED'}"
+                lines.append(f"batch {batch}, {precision}, {stage}: {took:.3f} ms; {verdict}")
     for name, _, target in COMPARISONS:
         results = stages[f"peers {name}"].get("results", {})
         speedups = results.get("speedup", {})
@@ -185,7 +213,7 @@ def main() -> None:
     parser.add_argument(
         "--sanitizer", default=shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
     )
-    parser.add_argument("--seconds", type=float, default=465, help="for everything")
+    parser.add_argument("--seconds", type=float, default=570, help="for everything")
     args = parser.parse_args()
     started, args.bin = time.monotonic(), args.bin.resolve()
     deadline = started + args.seconds

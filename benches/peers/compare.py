@@ -12,6 +12,7 @@ page faults do not slow PyTorch. OpenVINO crashes under it, so leave it out for 
 from __future__ import annotations
 
 import argparse
+import contextlib
 import dataclasses
 import json
 import os
@@ -106,19 +107,17 @@ def require_agreement(name: str, job: Job, run: Run, logits: torch.Tensor) -> No
         raise RuntimeError(f"the logits of {name} are {distance:.1e} from c2net's, or its results are not finite")
 
 
+def first_answer(args: argparse.Namespace, job: Job) -> tuple[str, float]:
+    """A fresh c2net's answer for one chip, and its seconds. One file is one batch size, so no other is tuned."""
+    started = time.perf_counter()
+    files = job.folder / "model.safetensors", job.folder / "chips/0/0.bmp"
+    answer = ours(args, "c2net", "predict", *files, "--format", "jsonl", "--logits")
+    return answer, time.perf_counter() - started
+
+
 def start_peers(args: argparse.Namespace, job: Job) -> tuple[dict[str, Run], dict[str, Any]]:
     """The peers that run and agree, and notes on the others and on memory."""
-    # One file is one batch size, which keeps c2net from timing cuDNN's engines for sizes that are not compared.
-    answer = ours(
-        args,
-        "c2net",
-        "predict",
-        job.folder / "model.safetensors",
-        job.folder / "chips/0/0.bmp",
-        "--format",
-        "jsonl",
-        "--logits",
-    )
+    answer, _ = first_answer(args, job)
     logits, peers = torch.tensor([json.loads(answer)["logits"]]), {}
     notes: dict[str, Any] = {"left_out": {}, "failed": {}, "peak_memory_bytes": {}}
     for name in args.peers.split(","):
@@ -151,6 +150,7 @@ def compare(args: argparse.Namespace, job: Job) -> dict[str, Any]:
     notes["peak_memory_bytes"]["c2net"] = row["peak_memory_bytes"]
     if job.device == "cuda":
         notes["c2net_host_to_host"] = time_ours(args, model)
+        notes["c2net_first_answer_seconds"] = round(min(first_answer(args, job)[1] for _ in range(2)), 3)
     speedups = {name: sorted(round(times[name] / times["c2net"], 3) for times in rounds) for name in peers}
     return {
         **{key: row[key] for key in ("work", "backbone", "size", "precision", "batch", "device", "hardware", "commit")},
@@ -187,7 +187,8 @@ def main() -> None:
         job = make_job(args, Path(folder))
         if args.rounds == 0:
             for name in args.peers.split(","):
-                times_of(PEERS[name](job), 2, 0)
+                with contextlib.suppress(UnavailableError):
+                    times_of(PEERS[name](job), 2, 0)
             return
         result = compare(args, job)
     print(json.dumps(result))

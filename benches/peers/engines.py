@@ -115,6 +115,39 @@ def pytorch(job: Job, compiled: bool) -> Run:
     return waited(job, step)
 
 
+def captured(enqueue: Run) -> Run:
+    """What `enqueue` launches, as one CUDA graph, so that no Python runs between its kernels."""
+    # Compiling, tuning and allocating happen on a first run, and cannot be captured.
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(3):
+            enqueue()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = enqueue()
+
+    # The default argument keeps what the graph points at alive.
+    def replay(_alive: Run = enqueue) -> Tensor:
+        graph.replay()
+        return result
+
+    return replay
+
+
+def pytorch_graph(job: Job) -> Run:
+    """The compiled model in a graph that is captured by hand, which leaves out torch.compile's own dispatch."""
+    if job.device != "cuda" or job.work != "inference" or job.precision == "int8":
+        raise UnavailableError("it only infers in floats on CUDA")
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = False
+    dtype = DTYPES[job.precision]
+    infer = torch.compile(Logits(job.own_model()).to(dtype).eval(), options={"freezing": True})
+    images = job.images.to(job.device, dtype, memory_format=torch.channels_last)
+    return waited(job, captured(torch.no_grad()(lambda: infer(images))))
+
+
 def onnxruntime(job: Job) -> Run:
     import onnxruntime as ort
     from onnxruntime import quantization
@@ -156,6 +189,8 @@ def openvino(job: Job) -> Run:
 def tensorrt(job: Job) -> Run:
     import tensorrt as trt
 
+    if job.precision == "int8":
+        raise UnavailableError("its int8 is not among the peers")
     logger, dtype = trt.Logger(trt.Logger.WARNING), DTYPES[job.precision]
     builder = trt.Builder(logger)
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
@@ -168,24 +203,21 @@ def tensorrt(job: Job) -> Run:
     y = torch.empty(len(x), len(job.model.cfg.classes), device="cuda", dtype=dtype)
     context.set_tensor_address("x", x.data_ptr())
     context.set_tensor_address("y", y.data_ptr())
-    context.execute_async_v3(torch.cuda.current_stream().cuda_stream)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        context.execute_async_v3(torch.cuda.current_stream().cuda_stream)
 
-    # The default argument keeps what the graph points at alive.
-    def replay(_alive: object = (engine, context, x)) -> Tensor:
-        graph.replay()
+    # The default argument keeps what the context points at alive.
+    def enqueue(_alive: object = (engine, x)) -> Tensor:
+        context.execute_async_v3(torch.cuda.current_stream().cuda_stream)
         return y
 
-    return waited(job, replay)
+    return waited(job, captured(enqueue))
 
 
 PEERS: dict[str, Callable[[Job], Run]] = {
     "pytorch": lambda job: pytorch(job, compiled=False),
     "pytorch-compile": lambda job: pytorch(job, compiled=True),
+    "pytorch-graph": pytorch_graph,
     "onnxruntime": onnxruntime,
     "openvino": openvino,
     "tensorrt": tensorrt,
 }
-DEFAULT_PEERS = {"cpu": "pytorch,onnxruntime,openvino", "cuda": "pytorch,pytorch-compile,tensorrt"}
+DEFAULT_PEERS = {"cpu": "pytorch,onnxruntime,openvino", "cuda": "pytorch,pytorch-compile,pytorch-graph,tensorrt"}

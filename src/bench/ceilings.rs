@@ -1,3 +1,4 @@
+use crate::engine::device::cuda::{Convolutions, Cuda, CudaOptions};
 use crate::engine::program::Placement;
 use crate::engine::{DType, Device, Program, Result, Spec, Tape};
 
@@ -15,10 +16,13 @@ impl Ceilings {
     /// Takes a second or two. `dtype` is the precision of the convolutions.
     pub fn measure(device: &Device, dtype: DType) -> Result<Self> {
         let gflops = |dtype| {
-            device
-                .micro_kernel_rate(dtype)?
-                .map_or_else(|| large_product_rate(device, dtype), Ok)
-                .map(|rate| rate / 1e9)
+            let rate = match device.micro_kernel_rate(dtype)? {
+                Some(rate) => rate,
+                // Our use of cuDNN has no int8, and every supported card multiplies bytes twice as fast as halves.
+                None if dtype == DType::U8 => 2.0 * large_product_rate(device, DType::F16)?,
+                None => large_product_rate(device, dtype)?,
+            };
+            Result::Ok(rate / 1e9)
         };
         let f32_gflops = gflops(DType::F32)?;
         let convolution_gflops = if dtype == DType::F32 { f32_gflops } else { gflops(dtype)? };
@@ -32,6 +36,11 @@ impl Ceilings {
 
 /// A 16384 × 4096 × 4096 matrix product on random values, as a 1×1 convolution.
 fn large_product_rate(device: &Device, dtype: DType) -> Result<f64> {
+    // It is cuDNN's, whichever convolutions the device has been told to use.
+    let with_cudnn = |cuda: &Cuda| {
+        Device::cuda(cuda.card.ordinal, CudaOptions { convolutions: Convolutions::Cudnn, ..cuda.options.clone() })
+    };
+    let device = &device.as_cuda().map_or(Ok(device.clone()), with_cudnn)?;
     let mut tape = Tape::new();
     let key = tape.input(Spec::new(DType::U32, &[4]));
     let (x, filter) = (tape.uniform(key, 0, &[1, 128, 128, 4096])?, tape.uniform(key, 1, &[4096, 1, 1, 4096])?);

@@ -4,34 +4,13 @@ use super::{Case, Recording, Verdict};
 use crate::engine::ops::conv::ConvFilterGrad;
 use crate::engine::ops::elementwise::Combine;
 use crate::engine::program::Placement;
-use crate::engine::random::Stream;
-use crate::engine::tape::{Node, Source, Values, formula};
+use crate::engine::tape::{Node, Source, Tolerance, Values, formula, values_of};
 use crate::engine::{DType, Device, HostTensor, Program, Result, Tape, Tensor};
 
-const SAMPLES: usize = 256;
-
-pub(super) fn values_of(tensor: HostTensor) -> Values {
-    formula(move |index| tensor.get(index))
-}
-
-#[derive(Clone, Copy)]
-enum Tolerance {
-    /// Of the expected value plus the root mean square of its tensor.
-    Share(f64),
-    /// Either whole number beside a near tie.
-    Rounding,
-}
-
-/// TF32 would not pass for f32.
 fn tolerance(tape: &Tape, node: &Node, result: Tensor) -> Tolerance {
     // cuDNN rounds a 16-bit convolution's filter gradient to its type.
     let rounded = if node.op_as::<ConvFilterGrad>().is_some() { node.inputs[0] } else { result };
-    match tape.spec(rounded).dtype {
-        DType::F32 => Tolerance::Share(1e-4),
-        DType::Bf16 => Tolerance::Share(1.5e-2),
-        DType::F16 => Tolerance::Share(2e-3),
-        DType::U8 | DType::U32 => Tolerance::Rounding,
-    }
+    Tolerance::of(&*node.op, tape.spec(rounded).dtype)
 }
 
 impl Recording {
@@ -83,42 +62,10 @@ impl Case {
                 }
                 let found = program.read_host(result)?;
                 let place = |index| format!("element {index} of result {number} of {:?}", node.op);
-                self.compare(&found, &expected, tolerance(tape, node, result), &place, &mut verdict);
+                verdict.compare(&found, &expected, tolerance(tape, node, result), self.samples, &place);
                 values[result.id] = Some(values_of(found));
             }
         }
         Ok(verdict)
-    }
-
-    fn compare(
-        &self,
-        found: &HostTensor,
-        expected: &Values,
-        tolerance: Tolerance,
-        place: &dyn Fn(usize) -> String,
-        verdict: &mut Verdict,
-    ) {
-        let length = found.spec().elements();
-        let indices: Vec<usize> = match self.sampled && length > SAMPLES {
-            true => (2..SAMPLES)
-                .map(|sample| Stream::new(0).bits(sample) as usize % length)
-                .chain([0, length - 1])
-                .collect(),
-            false => (0..length).collect(),
-        };
-        let expected: Vec<f64> = indices.iter().map(|&index| expected(index)).collect();
-        let typical = (expected.iter().map(|value| value * value).sum::<f64>() / expected.len() as f64).sqrt();
-        // A result that should be all zeros has no scale of its own.
-        let typical = if typical < 1e-12 { 0.1 } else { typical };
-        for (&index, expected) in indices.iter().zip(expected) {
-            let found = found.get(index);
-            let allowed =
-                if let Tolerance::Share(share) = tolerance { share * (expected.abs() + typical) } else { 0.501 };
-            verdict.observe(found - expected, allowed, || format!("{} is {found}, not {expected}", place(index)));
-        }
-        // Results start as NaN, so this finds an unwritten element that the sample missed.
-        if let Some(index) = (0..length).find(|&index| !found.get(index).is_finite()) {
-            verdict.observe(f64::NAN, 0.0, || format!("{} is not finite", place(index)));
-        }
     }
 }

@@ -64,8 +64,8 @@ pub(super) fn convolutions(dtype: DType) -> Vec<Case> {
     cases
 }
 
-/// The paths that only the CPU has: Winograd's method and int8.
-pub(super) fn cpu_convolutions() -> Vec<Case> {
+/// Only the CPU has Winograd's method.
+pub(super) fn winograd_convolutions() -> Vec<Case> {
     let mut cases = Vec::new();
     for dtype in [F32, DType::Bf16] {
         // Both sizes of patch, cut by the edge; a part panel; several rounds.
@@ -78,6 +78,11 @@ pub(super) fn cpu_convolutions() -> Vec<Case> {
             Ok(vec![r.tape.conv(x, filter, 1, 1)?, r.tape.conv(x, filter, 1, 1)?])
         }));
     }
+    cases
+}
+
+pub(super) fn int8_convolutions() -> Vec<Case> {
+    let mut cases = Vec::new();
     // Input, filters, kernel, stride: one word pair; gathered patches; borders; a filter too large for the cache.
     let shapes =
         [([1, 1, 1, 8], 1, 1, 1), ([2, 7, 5, 24], 19, 3, 1), ([7, 9, 8, 40], 72, 3, 2), ([1, 4, 5, 232], 140, 3, 1)];
@@ -97,8 +102,19 @@ pub(super) fn cpu_convolutions() -> Vec<Case> {
                 QuantizedLayer { filter, steps, norm, stride, padding: kernel / 2 },
             );
             let y = r.tape.quantized_conv(x, &layer, residual, output)?;
-            Ok(vec![r.tape.dequantize(y)?])
+            Ok(vec![r.tape.dequantize(y, F32)?])
         }));
     }
     cases
+}
+
+pub(super) fn quantizations(dtype: DType) -> Vec<Case> {
+    let case = |(length, signed): (usize, bool)| {
+        Case::new(format!("quantize {dtype} [{length}] signed {signed}"), move |r| {
+            let x = r.input(dtype, &[length]);
+            let bytes = r.tape.quantize(x, Scale { step: 0.005, signed })?;
+            Ok(vec![r.tape.dequantize(bytes, dtype)?])
+        })
+    };
+    [(77, false), (1040, true)].map(case).into()
 }

@@ -1,9 +1,8 @@
 //! Holds a case's recorded gradients against finite differences of its results, all in f64.
 
-use super::compare::values_of;
 use super::{Case, Recording, Verdict};
 use crate::engine::random::Stream;
-use crate::engine::tape::{Values, formula, table};
+use crate::engine::tape::{Values, formula, table, values_of};
 use crate::engine::{Device, Result, Tensor};
 
 const STEP: f64 = 1e-6;

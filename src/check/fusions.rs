@@ -25,7 +25,7 @@ pub fn fusions(dtype: DType, batch: usize) -> Vec<Fusion> {
     ];
     let fusion = |(name, record): (&'static str, Either)| {
         let case = |fused| Case {
-            sampled: true,
+            samples: super::SAMPLES,
             ..Case::new(name.into(), move |r| record(r, dtype, batch, fused).map(|result| vec![result]))
         };
         Fusion { name, fused: case(true), unfused: case(false) }

@@ -8,54 +8,33 @@ mod fusions;
 mod image_table;
 mod model_shapes;
 mod table;
+mod tile_table;
 mod whole_model;
 
+pub use crate::engine::tape::Verdict;
 pub use conv_table::convolution_case;
 pub use fusions::{Fusion, fusions};
 pub use model_shapes::{model_cases, tape_cases};
 pub use table::small_cases;
+pub use tile_table::tile_cases;
 pub use whole_model::WholeModel;
 
+use crate::engine::ops::tiled::group;
 use crate::engine::program::fuse;
 use crate::engine::random::Stream;
-use crate::engine::tape::{Domain, Source};
+use crate::engine::tape::Source;
 use crate::engine::{DType, Device, HostTensor, Result, Spec, State, Tape, Tensor};
 
-/// How a result compares with what it should be.
-#[derive(Clone, Debug, Default)]
-pub struct Verdict {
-    /// The largest error as a share of its tolerance. Infinite for NaN.
-    pub error: f64,
-    /// Where that error is.
-    pub detail: String,
-}
-
-impl Verdict {
-    pub fn passed(&self) -> bool {
-        self.error <= 1.0
-    }
-
-    fn observe(&mut self, error: f64, tolerance: f64, detail: impl FnOnce() -> String) {
-        let share = if error.is_nan() {
-            f64::INFINITY
-        } else if error == 0.0 {
-            0.0
-        } else {
-            error.abs() / tolerance
-        };
-        if share > self.error || self.detail.is_empty() {
-            *self = Self { error: share, detail: detail() };
-        }
-    }
-}
+/// How many elements are compared of a result at its real size.
+const SAMPLES: usize = 256;
 
 type Record = dyn Fn(&mut Recording) -> Result<Vec<Tensor>> + Send + Sync;
 
 /// A few ops on random inputs.
 pub struct Case {
     pub name: String,
-    /// Checks 256 elements of each result instead of all.
-    sampled: bool,
+    /// The most elements of each result that are compared.
+    samples: usize,
     /// Returns the case's results.
     record: Box<Record>,
 }
@@ -102,28 +81,24 @@ impl Recording {
             if let Some((_, contents)) = self.given.iter().find(|(input, _)| input.id == id) {
                 return contents.clone();
             }
-            let reads = |node: &crate::engine::tape::Node| {
-                node.inputs.iter().position(|input| input.id == id).map(|at| node.op.domain(at))
-            };
-            let stream = Stream::new(id as u64).named(name);
-            match self.tape.nodes.iter().find_map(reads).unwrap_or(Domain::Signed(1.0)) {
-                Domain::Signed(scale) => HostTensor::from_fn(spec.clone(), |i| scale * f64::from(stream.symmetric(i))),
-                Domain::Below(bound) => {
-                    HostTensor::from_fn(spec.clone(), |i| (((stream.bits(i) >> 32) * bound as u64) >> 32) as f64)
-                }
-                Domain::Positive | Domain::Saved => {
-                    HostTensor::from_fn(spec.clone(), |i| 0.05 + 0.95 * f64::from(stream.uniform(i)))
-                }
-            }
+            self.tape.domain_of(Tensor::at(id)).draw(spec, Stream::new(id as u64).named(name))
         };
         let values = self.tape.values.iter().enumerate();
         values.map(|(id, value)| (!matches!(value.source, Source::Computed)).then(|| draw((id, &value.spec)))).collect()
     }
 }
 
+/// Merges ops as the compiler will for a card, or for the CPU.
+fn fuse_for(on_cuda: bool, tape: &mut Tape) {
+    fuse(tape);
+    if on_cuda {
+        group(tape);
+    }
+}
+
 impl Case {
     fn new(name: String, record: impl Fn(&mut Recording) -> Result<Vec<Tensor>> + Send + Sync + 'static) -> Self {
-        Self { name, sampled: false, record: Box::new(record) }
+        Self { name, samples: usize::MAX, record: Box::new(record) }
     }
 
     /// Records the case and its gradients, and keeps every tensor that fusion leaves, so that each op is judged on
@@ -147,7 +122,7 @@ impl Case {
         }
         tape.outputs.extend(results.iter().chain(&recording.gradients));
         let mut fused = tape.clone();
-        fuse(&mut fused);
+        fuse_for(device.is_cuda(), &mut fused);
         tape.outputs.extend(fused.nodes.iter().flat_map(|node| node.outputs.iter().copied().chain(node.updated())));
         Ok(recording)
     }

@@ -2,7 +2,6 @@
 
 use super::{Case, Recording};
 use crate::classifier::probe;
-use crate::engine::program::fuse;
 use crate::engine::tape::{Domain, Node};
 use crate::engine::{self, DType, Device, Spec, Tape, Tensor};
 use crate::models::{Architecture, Branch, Model, Precision};
@@ -12,7 +11,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 /// For inference on `batch` images and, but for f16 and int8, a training step on as many.
-pub fn model_cases(architecture: &Architecture, dtype: DType, batch: usize) -> crate::Result<Vec<Case>> {
+pub fn model_cases(architecture: &Architecture, dtype: DType, batch: usize, on_cuda: bool) -> crate::Result<Vec<Case>> {
     let (cpu, mut inference) = (Device::cpu(1)?, Tape::new());
     // A blank model's weights are never touched, so they take no memory.
     let model = if dtype == DType::U8 {
@@ -21,7 +20,8 @@ pub fn model_cases(architecture: &Architecture, dtype: DType, batch: usize) -> c
         Model::blank(architecture.clone(), &cpu)
     }?;
     let pixels = inference.input(Spec::new(DType::U8, &[batch, architecture.size, architecture.size, 3]));
-    model.infer(&mut inference, pixels, dtype, Branch::Main)?;
+    model.infer_for(on_cuda, &mut inference, pixels, dtype, Branch::Main)?;
+    super::fuse_for(on_cuda, &mut inference);
     let settings = Settings { precision: dtype.into(), ..Settings::default() };
     let training =
         matches!(dtype, DType::F32 | DType::Bf16).then(|| TrainingStep::tape(&model, &settings, batch)).transpose()?;
@@ -32,14 +32,14 @@ pub fn model_cases(architecture: &Architecture, dtype: DType, batch: usize) -> c
 pub fn tape_cases(model: &str, tapes: impl IntoIterator<Item = Tape>) -> Vec<Case> {
     let (mut cases, mut seen) = (Vec::new(), HashSet::new());
     for mut tape in tapes {
-        fuse(&mut tape);
+        super::fuse_for(false, &mut tape);
         let tape = Arc::new(tape);
         for node in tape.nodes.iter().filter(|node| seen.insert(format!("{:?}", node.op))) {
             let (name, tape, node) = (format!("{model} {:?}", node.op), tape.clone(), node.clone());
             let record = move |recording: &mut Recording| {
                 copy(&tape, &node, recording, &mut HashMap::new()).map(|()| Vec::new())
             };
-            cases.push(Case { sampled: true, ..Case::new(name, record) });
+            cases.push(Case { samples: super::SAMPLES, ..Case::new(name, record) });
         }
     }
     cases

@@ -2,7 +2,7 @@
 //! the table of its kind.
 
 use super::Case;
-use super::conv_table::{convolutions, cpu_convolutions};
+use super::conv_table::{convolutions, int8_convolutions, quantizations, winograd_convolutions};
 use super::image_table::{in_any_type, in_f32};
 use crate::engine::DType::{self, Bf16, F16, F32, U8, U32};
 use crate::engine::nn::{Mode, Rule};
@@ -15,7 +15,7 @@ use crate::models::NORMALISATION;
 
 pub(super) const EPILOGUES: [(bool, bool); 4] = [(false, false), (false, true), (true, false), (true, true)];
 
-/// The CPU has no f16, and CUDA no int8.
+/// The CPU has no f16. The tiles have [a table of their own](super::tile_cases).
 pub fn small_cases(on_cuda: bool) -> Vec<Case> {
     let mut cases = Vec::new();
     for dtype in [F32, Bf16].into_iter().chain(on_cuda.then_some(F16)) {
@@ -34,8 +34,12 @@ pub fn small_cases(on_cuda: bool) -> Vec<Case> {
             .flatten(),
         );
     }
-    cases.extend(if on_cuda { Vec::new() } else { cpu_convolutions() });
-    cases.extend([crops(), head(), losses(), optimizers(), in_f32()].into_iter().flatten());
+    cases.extend(if on_cuda { quantizations(F16) } else { winograd_convolutions() });
+    cases.extend(
+        [int8_convolutions(), quantizations(F32), crops(), head(), losses(), optimizers(), in_f32()]
+            .into_iter()
+            .flatten(),
+    );
     cases
 }
 

@@ -1,13 +1,10 @@
 //! Choosing a device. `auto` takes a GPU only after a small model has given the same answers there as on the CPU.
 
 use super::probe;
-use crate::engine::device::cuda::{CudaOptions, libraries};
+use crate::engine::device::cuda::{Convolutions, Cuda, CudaOptions, libraries};
 use crate::engine::{self, Device};
-use crate::files::{cache_folder, write_text};
 use crate::models::{Architecture, Backbone, Precision};
 use crate::{Error, Result};
-use sha2::{Digest, Sha256};
-use std::path::PathBuf;
 
 const PASSED: &str = "passed";
 
@@ -41,11 +38,27 @@ pub struct Chosen {
     pub passed_over: Option<String>,
 }
 
+/// Whose convolutions some work runs on a card, and so what must be there and pass the self-test.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kernels {
+    /// A classifier's inference in f16, bf16 or int8, which needs only the driver.
+    Own,
+    /// Training, f32, and the networks of the synthetic pipeline.
+    Cudnn,
+}
+
+impl Kernels {
+    pub fn for_inference(precision: Precision) -> Self {
+        if precision == Precision::F32 { Self::Cudnn } else { Self::Own }
+    }
+}
+
 impl DeviceChoice {
-    pub fn open(self, cpu: Device, options: CudaOptions) -> Result<Chosen> {
+    pub fn open(self, cpu: Device, options: CudaOptions, kernels: Kernels) -> Result<Chosen> {
+        let kernels = if options.convolutions == Convolutions::Cudnn { Kernels::Cudnn } else { kernels };
         let (device, passed_over) = match self {
-            Self::Cuda(ordinal) => (Device::cuda(ordinal, options)?, None),
-            Self::Auto if libraries::has_driver() => match trusted_card(&cpu, options) {
+            Self::Cuda(ordinal) => (card(ordinal, options, kernels)?, None),
+            Self::Auto if libraries::has_driver() => match trusted_card(&cpu, options, kernels) {
                 Ok(card) => (card, None),
                 Err(cause) => (cpu, Some(cause.to_string())),
             },
@@ -55,13 +68,24 @@ impl DeviceChoice {
     }
 }
 
-fn trusted_card(cpu: &Device, options: CudaOptions) -> Result<Device> {
-    let card = Device::cuda(0, options)?;
-    match verdict_path(&card).and_then(|path| std::fs::read_to_string(path).ok()) {
+/// A missing cuDNN is found here, before any work.
+fn card(ordinal: usize, options: CudaOptions, kernels: Kernels) -> Result<Device> {
+    let card = Device::cuda(ordinal, options)?;
+    if kernels == Kernels::Cudnn {
+        card.as_cuda().map(Cuda::cudnn).transpose()?;
+    }
+    Ok(card)
+}
+
+fn trusted_card(cpu: &Device, options: CudaOptions, kernels: Kernels) -> Result<Device> {
+    let card = card(0, options.clone(), kernels)?;
+    // The verdict is on the built-in kernels, whatever the options say.
+    let tested = Device::cuda(0, CudaOptions { edited_sources: Vec::new(), ..options })?;
+    let cache = tested.as_cuda().and_then(|cuda| Some((cuda, cuda.options.cache.as_deref()?)));
+    match cache.and_then(|(cuda, cache)| cache.get(&verdict_key(cuda, kernels))) {
         Some(verdict) if verdict == PASSED => Ok(card),
         Some(verdict) => Err(mismatch(format!("{verdict} (remembered; `c2net doctor` tests again)"))),
-        // The verdict is on the built-in kernels, whatever the options say.
-        None => verify(&Device::cuda(0, CudaOptions::default())?, cpu).map(|()| card),
+        None => verify(&tested, cpu, kernels).map(|()| card),
     }
 }
 
@@ -69,32 +93,41 @@ fn mismatch(text: String) -> Error {
     engine::Error::Device(text).into()
 }
 
-/// One file for each card, driver, cuDNN and build.
-fn verdict_path(device: &Device) -> Option<PathBuf> {
-    let cuda = device.as_cuda()?;
-    let executable = std::env::current_exe().and_then(std::fs::metadata).ok()?;
-    let key =
-        format!("{:?} {} {} {:?}", cuda.card, libraries::cudnn().ok()?, executable.len(), executable.modified().ok()?);
-    Some(cache_folder().join("devices").join(format!("{:x}", Sha256::digest(key))))
+/// It names the card, the driver and this build of c2net, whichever program that is linked into.
+fn verdict_key(cuda: &Cuda, kernels: Kernels) -> String {
+    match (kernels == Kernels::Cudnn).then(libraries::cudnn) {
+        Some(Ok(cudnn)) => format!("{}, self-test of cuDNN {cudnn}", cuda.identity()),
+        _ => format!("{}, self-test", cuda.identity()),
+    }
 }
 
-/// Runs a small model on `device` in each precision, and compares its logits with those on `cpu` in f32.
+/// Runs a small model on `device` in each precision that `kernels` have, and compares its logits with those on `cpu`.
 ///
 /// A card's verdict is remembered. A failure to run at all is not, since it may pass, as a lack of memory does.
-pub fn verify(device: &Device, cpu: &Device) -> Result<()> {
-    let (model, mut verdict) = (Architecture::numbered(8, Backbone::Resnet18, 64), PASSED.to_owned());
+pub fn verify(device: &Device, cpu: &Device, kernels: Kernels) -> Result<()> {
+    let (precisions, convolutions): (&[Precision], _) = match (device.as_cuda(), kernels) {
+        (Some(_), Kernels::Own) => (&[Precision::F16, Precision::Bf16, Precision::Int8], Convolutions::Auto),
+        _ => (&[Precision::Bf16, Precision::F32], Convolutions::Cudnn),
+    };
+    // Timing the candidates for a model that will never run again would be a waste.
+    let untimed = |cuda: &Cuda| {
+        Device::cuda(cuda.card.ordinal, CudaOptions { timing: false, convolutions, ..cuda.options.clone() })
+    };
+    let device = &device.as_cuda().map_or(Ok(device.clone()), untimed)?;
+
+    let model = Architecture::numbered(8, Backbone::Resnet18, 64);
     let expected = probe::logits(&model, cpu, Precision::F32, 1)?;
-    for precision in device.is_cuda().then_some(Precision::F16).into_iter().chain([Precision::Bf16, Precision::F32]) {
-        let (dtype, found) = (precision.for_inference(device)?, probe::logits(&model, device, precision, 1)?);
-        let distance = probe::distance(&found, &expected);
-        if distance > probe::logit_tolerance(dtype) {
-            verdict = format!("{device} failed its self-test: its {dtype} logits are off by {distance:.1e}");
+    let mut verdict = PASSED.to_owned();
+    for &precision in precisions {
+        let distance = probe::distance(&probe::logits(&model, device, precision, 1)?, &expected);
+        if distance > probe::logit_tolerance(precision.for_inference(device)?) {
+            verdict = format!("{device} failed its self-test: its {precision} logits are off by {distance:.1e}");
         }
     }
-    if let Some(path) = verdict_path(device) {
-        // On a read-only machine the test simply runs each time.
-        path.parent().map(std::fs::create_dir_all);
-        write_text(&path, &verdict).ok();
+    if let Some(cuda) = device.as_cuda()
+        && let Some(cache) = &cuda.options.cache
+    {
+        cache.put(&verdict_key(cuda, kernels), &verdict);
     }
     if verdict == PASSED { Ok(()) } else { Err(mismatch(verdict)) }
 }

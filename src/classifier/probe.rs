@@ -16,13 +16,20 @@ pub fn chips(count: usize, size: usize, seed: u64) -> Vec<u8> {
     (0..3 * count * size * size).map(value).collect()
 }
 
-/// A patterned model that can run at `precision`. For int8 it is calibrated on made-up chips.
+/// A patterned model that can run at `precision`. For int8 it is calibrated on made-up chips, on the CPU, so that
+/// every device gets the same steps and a card needs no cuDNN.
 pub fn model(architecture: Architecture, device: &Device, precision: Precision) -> Result<Model> {
-    let (size, model) = (architecture.size, Model::patterned(architecture, device, 0)?);
+    let model = Model::patterned(architecture.clone(), device, 0)?;
     if precision != Precision::Int8 {
         return Ok(model);
     }
-    let steps = super::calibrate(&model, (0..4).map(|seed| Ok(chips(1, size, seed))))?;
+    let chips = (0..4).map(|seed| Ok(chips(1, model.architecture().size, seed)));
+    let steps = if device.is_cuda() {
+        let cpu = Device::cpu(std::thread::available_parallelism().map_or(1, usize::from))?;
+        super::calibrate(&Model::patterned(architecture, &cpu, 0)?, chips)
+    } else {
+        super::calibrate(&model, chips)
+    }?;
     model.quantized(steps)
 }
 

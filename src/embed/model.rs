@@ -1,7 +1,6 @@
 use super::pipeline::Pipeline;
 use crate::Result;
-use crate::classifier::{DeviceChoice, Judge, PlanFile};
-use crate::engine::device::cuda::CudaOptions;
+use crate::classifier::{DeviceChoice, Judge, Kernels, TuningFile};
 use crate::engine::program::SharedWeights;
 use crate::engine::{DType, Device};
 use crate::models::{self, Architecture, Precision, TensorFile};
@@ -48,8 +47,8 @@ impl Model {
         // A bad file is refused before any time goes to a card.
         Architecture::of(file)?;
         // One thread is the caller's own, so the model leaves none running.
-        let cuda = CudaOptions { plan_cache: Some(Arc::new(PlanFile::default())), ..CudaOptions::default() };
-        let chosen = options.device.open(Device::cpu(1)?, cuda)?;
+        let chosen =
+            options.device.open(Device::cpu(1)?, TuningFile::options(), Kernels::for_inference(options.precision))?;
         let model = models::Model::of(file, &chosen.device)?;
         let (dtype, judge) = (options.precision.for_model(&model)?, Judge::of(&model)?);
         let weights = SharedWeights::new(model.device(), Pipeline::record(&model, dtype, 1, 1)?.0)?;
@@ -85,5 +84,11 @@ impl Model {
     /// The device and precision that were chosen, and why `Auto` passed over a GPU if it did.
     pub fn description(&self) -> &str {
         &self.0.description
+    }
+
+    /// The kernels that the card has passed over so far, each with the reason. The answers are right without them.
+    /// Making a session may add more.
+    pub fn notices(&self) -> Vec<String> {
+        self.0.model.device().as_cuda().map_or(Vec::new(), |cuda| cuda.options.notices.all())
     }
 }

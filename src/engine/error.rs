@@ -9,6 +9,9 @@ pub enum Error {
     /// A library or the driver is missing or too old, which a process finds out only once.
     #[error("{0}, and then restart the process")]
     Unavailable(String),
+    /// cuDNN is missing, unfit or ruled out, and our own kernels cannot do the work.
+    #[error("on a GPU this needs cuDNN, as training and f32 do: {0}")]
+    NeedsCudnn(String),
     /// CUDA gives this error for everything from now on.
     #[error("{0}; CUDA cannot be used again until the process restarts")]
     Lost(String),

@@ -3,6 +3,7 @@ use super::{c_string, hand_out, null, release, sized, slice};
 use crate::classifier::DeviceChoice;
 use crate::models::Precision;
 use crate::{Error, Result, embed};
+use std::cell::RefCell;
 use std::ffi::{CStr, CString, OsStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 
@@ -133,6 +134,20 @@ pub unsafe extern "C" fn c2net_model_describe(model: *const CModel, info: *mut C
         info.cast::<u8>().copy_from_nonoverlapping((&raw const whole).cast(), whole.size.min(size_of::<CModelInfo>()));
         Ok(())
     })
+}
+
+/// The kernels that the card has passed over so far, a line for each with the reason. The answers are right without them.
+/// Making a session may add more. The text is never null, is usually empty, and lasts until this thread asks again.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn c2net_model_notices(model: *const CModel) -> *const c_char {
+    thread_local!(static NOTICES: RefCell<CString> = RefCell::default());
+    // SAFETY: the header's contract.
+    let notices = unsafe { model.as_ref() }.map_or(Vec::new(), |model| model.model.notices());
+    let keep = |kept: &RefCell<CString>| {
+        kept.replace(c_string(&notices.join("\n")));
+        kept.borrow().as_ptr()
+    };
+    NOTICES.try_with(keep).unwrap_or(c"".as_ptr())
 }
 
 /// A class's name in UTF-8, which lasts as long as the model. Null if there is no such class.

@@ -33,7 +33,7 @@ impl From<&Error> for Status {
             Error::File { .. } | Error::Engine(engine::Error::Source(_)) => Self::BadModel,
             Error::Engine(engine::Error::OutOfMemory { .. }) => Self::OutOfMemory,
             Error::Engine(engine::Error::Device(_)) => Self::DeviceFailed,
-            Error::Engine(engine::Error::Unavailable(_)) => Self::DeviceUnavailable,
+            Error::Engine(engine::Error::Unavailable(_) | engine::Error::NeedsCudnn(_)) => Self::DeviceUnavailable,
             Error::Engine(engine::Error::Lost(_)) => Self::DeviceLost,
             Error::Unreadable(_) | Error::NotFinite(_) | Error::Download(_) => Self::Internal,
         }

@@ -1,4 +1,4 @@
-//! What makes a model an int8 one. Its backbone's blocks then compute in bytes; the stem and the head stay in f32.
+//! What makes a model an int8 one. Its backbone's blocks then compute in bytes; the stem and the head stay in floats.
 
 use super::tensor_rows::STEP_SUFFIX;
 use super::{Model, TensorFile};

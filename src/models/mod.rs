@@ -166,9 +166,26 @@ impl Model {
 
     /// Records inference on letterboxed `pixels`, `u8[N, S, S, 3]`. `dtype` is from [`Precision::for_model`].
     pub fn infer(&self, tape: &mut Tape, pixels: Tensor, dtype: DType, branch: Branch) -> Result<Inferred> {
+        self.infer_for(self.device().is_cuda(), tape, pixels, dtype, branch)
+    }
+
+    /// The same as it would be on a card, or on the CPU, wherever the model is.
+    pub fn infer_for(
+        &self,
+        on_cuda: bool,
+        tape: &mut Tape,
+        pixels: Tensor,
+        dtype: DType,
+        branch: Branch,
+    ) -> Result<Inferred> {
         let int8 = self.int8.as_ref().filter(|_| dtype == DType::U8);
-        let views =
-            tape.layer("input").views(pixels, None, NORMALISATION, if int8.is_some() { DType::F32 } else { dtype })?;
+        // An int8 model's stem and head are in floats, and on a card f32 would need cuDNN.
+        let float_type = match int8 {
+            Some(_) if on_cuda => DType::F16,
+            Some(_) => DType::F32,
+            None => dtype,
+        };
+        let views = tape.layer("input").views(pixels, None, NORMALISATION, float_type)?;
         let trunk = match int8 {
             Some(int8) => self.backbone.apply_int8(tape, views, int8)?,
             None => self.backbone.apply(tape, views, Mode::Inference)?,

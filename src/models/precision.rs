@@ -14,7 +14,7 @@ pub enum Precision {
     Bf16,
     /// For inference on CUDA
     F16,
-    /// For inference on the CPU, with a model from `c2net quantize`
+    /// For inference, with a model from `c2net quantize`
     Int8,
 }
 
@@ -36,10 +36,10 @@ impl Precision {
         if self == Self::F16 && !device.is_cuda() {
             return Err(Error::Setting("f16 runs only on CUDA; on the CPU use bf16 or f32".into()));
         }
-        Ok(self.named().filter(|_| self != Self::Int8 || !device.is_cuda()).unwrap_or(device.fastest_type(false)))
+        Ok(self.named().unwrap_or(device.fastest_type(false)))
     }
 
-    /// For inference, where `U8` is int8. On CUDA that gives way to 16 bits.
+    /// For inference, where `U8` is int8.
     pub fn for_model(self, model: &Model) -> Result<DType> {
         match (self, model.is_int8()) {
             (Self::Int8, false) => {

@@ -144,7 +144,7 @@ impl ResNet {
         self.blocks(pooled, |unit, x, residual, relu| unit.apply(tape, x, residual, relu, mode))
     }
 
-    /// From f32 to f32, with bytes between.
+    /// The trunk has the type of `images`, with bytes between them.
     pub fn apply_int8(&self, tape: &mut Tape, images: Tensor, int8: &Int8) -> Result<Tensor> {
         let pooled = self.pooled_stem(tape, images, Mode::Inference)?;
         let bytes = tape.quantize(pooled, int8.scale(POOL, false)?)?;
@@ -152,7 +152,8 @@ impl ResNet {
             let layer = conv.quantized(tape, &int8.weight_steps[conv.name()], norm);
             tape.quantized_conv(x, &layer, residual, int8.scale(conv.name(), !relu)?)
         })?;
-        tape.dequantize(trunk)
+        let dtype = tape.spec(images).dtype;
+        tape.dequantize(trunk, dtype)
     }
 
     pub fn activations(&self, tape: &mut Tape, images: Tensor) -> Result<Vec<Activation>> {

@@ -136,9 +136,9 @@ fn every_misuse_and_bad_input_is_a_named_error_within_2_gb() {
 /// `tests/c/card.c`, built against the simulator.
 fn with_host_program() -> Option<(Workspace, impl Fn(&Workspace, &str) -> Command)> {
     let (simulator, nvidia, workspace) = (Simulator::get()?, nvidia_folder("CUDA through the C ABI")?, with_library()?);
-    // It has the driver's soname, which the loader looks for.
-    std::os::unix::fs::symlink(simulator.folder().join("libcuda.so.1"), workspace.path("prefix/lib/libcuda.so"))
-        .unwrap();
+    for name in ["prefix/lib/libcuda.so", "prefix/lib/libcuda.so.1"] {
+        std::os::unix::fs::symlink(simulator.folder().join("libcuda.so.1"), workspace.path(name)).unwrap();
+    }
     compile(
         &workspace,
         "tests/c/card.c",
@@ -161,6 +161,17 @@ fn frames_on_the_callers_stream_agree_with_the_cpu() {
         .write("simulator.log", log.split_once("profiler start").unwrap().1.split_once("profiler stop").unwrap().0);
     // One of the synchronisations is the host program's own.
     assert_eq!(["graph", "launch", "allocate", "synchronise"].map(|event| logged(&workspace, event)), [1, 0, 0, 2]);
+}
+
+#[test]
+fn each_batch_of_a_session_gets_its_own_winners() {
+    let Some((workspace, card)) = with_host_program() else { return };
+    let mut command = card(&workspace, "tiles");
+    let run = finish(command.env("SIMULATOR_CAPABILITY", "80").env("SIMULATOR_IDLE_WHEN_TIMED", "1")).succeeds();
+    assert_eq!(run.stdout + &run.stderr, "passed\n");
+    let log = workspace.text("simulator.log");
+    let [_, one, two] = log.split("profiler start").collect::<Vec<_>>()[..] else { panic!("{log}") };
+    assert!(one.contains("latency_conv") && !one.contains("cudnn") && two.contains("run cudnn"));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! What makes the CUDA path fast, counted through the simulator, and `c2net-bench` on it. No time here is real.
 
-use crate::simulator::{Simulator, logged};
+use crate::simulator::{Simulator, logged, timed_region};
 use crate::support::{BENCH, C2NET, Workspace, finish};
 use c2net::engine::device::cuda::images::SOURCES;
 use serde_json::Value;
@@ -8,17 +8,6 @@ use std::collections::HashSet;
 
 const TINY: &str = "--device cuda --backbone resnet18 --size 32 --warmup 0 --duration 0 --format json";
 const CEILINGS: &str = "--ceilings 1,1,1";
-
-/// The simulator's log between the calls that switch a profiler on and off.
-fn timed_region(workspace: &Workspace) -> Vec<String> {
-    let log = workspace.text("simulator.log");
-    log.lines()
-        .skip_while(|line| *line != "profiler start")
-        .skip(1)
-        .take_while(|line| *line != "profiler stop")
-        .map(String::from)
-        .collect()
-}
 
 fn driver_calls(workspace: &Workspace) -> Vec<String> {
     timed_region(workspace).into_iter().filter(|line| !line.starts_with("run ")).collect()
@@ -36,18 +25,10 @@ fn an_inference_is_one_graph_launch_one_synchronisation_and_no_allocation() {
             && row["overlapped_images_per_second"].is_f64()
     );
 
-    // The head: its one convolution is the last, and three launches follow.
-    let ran: Vec<String> = timed_region(&workspace).into_iter().filter(|line| line.starts_with("run ")).collect();
-    let one_inference = &ran[..ran.len() / 3];
-    assert_eq!(one_inference.iter().filter(|line| line.starts_with("run cudnn")).count(), 20 + 1);
-    let after: Vec<&str> = one_inference
-        .rsplit(|line| line.starts_with("run cudnn"))
-        .next()
-        .unwrap()
-        .iter()
-        .map(|line| line.split(' ').nth(1).unwrap())
-        .collect();
-    assert_eq!(after, ["c2net::refine::bf16x8::forward", "c2net::norm::f32x4::apply", "c2net::linear::f32x1::forward"]);
+    // The stem, two launches for each block, and two for the head.
+    let ran = timed_region(&workspace).into_iter().filter(|line| line.starts_with("run "));
+    assert_eq!(ran.count(), 3 * (1 + 16 + 2));
+    assert!(logged(&workspace, "cudnn") == 0 && row["versions"]["cudnn"].is_null());
 }
 
 #[test]
@@ -66,17 +47,18 @@ fn without_graphs_each_layer_is_a_named_range() {
     let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
     finish(&mut simulator.command(&workspace, BENCH, &format!("run --no-graph --no-transfers {TINY}"))).succeeds();
     let calls = driver_calls(&workspace);
-    assert!(calls.windows(3).any(|calls| calls == ["range backbone.layer2.0.downsample.0", "launch", "range end"]));
+    assert!(calls.windows(3).any(|calls| calls == ["range backbone.layer2.0.conv2", "launch", "range end"]));
     assert!(!calls.iter().any(|call| call == "graph" || call.contains("load pinned")));
 }
 
 #[test]
 fn engines_are_timed_once_and_the_winner_is_remembered() {
     let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
-    let check = || {
-        finish(simulator.command(&workspace, BENCH, "check twice --groups ops --tune").env("SIMULATOR_RIVAL", "1"))
+    let check_with = |knob: &str| {
+        finish(simulator.command(&workspace, BENCH, "check twice --groups ops --tune").env("SIMULATOR_RIVAL", knob))
             .succeeds()
     };
+    let check = || check_with("1");
     let losers = || logged(&workspace, "run cudnn 3") + logged(&workspace, "run cudnn 4");
     check();
     let (lost, won) = (losers(), logged(&workspace, "run cudnn 5"));
@@ -84,11 +66,14 @@ fn engines_are_timed_once_and_the_winner_is_remembered() {
     assert!(
         lost > 0
             && plans.lines().count() == 18
-            && plans.lines().all(|line| line.starts_with("simulated card, cuDNN 9.") && line.ends_with(":5"))
+            && plans.lines().all(|line| line.starts_with("simulated card, cuDNN 9.") && line.ends_with("\t5 2=1"))
     );
     workspace.write("cache/devices/plans.tsv", format!("damaged\n{plans}"));
     check();
     assert_eq!((losers(), logged(&workspace, "run cudnn 5")), (lost, won + 18));
+    // The same engine with another knob is not the winner.
+    check_with("2");
+    assert_eq!(losers(), 2 * lost);
 }
 
 #[test]
@@ -100,6 +85,7 @@ fn auto_is_f16_for_inference_on_jetson_orin() {
         let run = finish(
             simulator
                 .command(&workspace, C2NET, "predict model data/a/0.png --device cuda")
+                .env("SIMULATOR_IDLE_WHEN_TIMED", "1")
                 .env("SIMULATOR_CAPABILITY", capability),
         );
         assert_eq!(run.succeeds().stderr.trim(), precision);
@@ -109,12 +95,15 @@ fn auto_is_f16_for_inference_on_jetson_orin() {
 #[test]
 fn a_profile_names_each_steps_kernels_and_is_timed_inside_a_graph() {
     let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
-    let run = finish(&mut simulator.command(&workspace, BENCH, &format!("profile {TINY} {CEILINGS}"))).succeeds();
+    let run =
+        finish(&mut simulator.command(&workspace, BENCH, &format!("profile {TINY} {CEILINGS} --convolutions cudnn")))
+            .succeeds();
     assert_eq!(driver_calls(&workspace), ["graph", "synchronise"].repeat(3));
     let steps = serde_json::from_str::<Value>(&run.stdout).unwrap()["steps"].as_array().unwrap().clone();
     let step = |layer: &str| steps.iter().find(|step| step["layer"] == layer).unwrap();
     assert_eq!(step("attend+reduce")["kernels"][0]["name"], "cuDNN engine 3, fused, tensor cores");
-    let kernel = &step("strip+frm")["kernels"][0];
+    let kernel = &step("head")["kernels"][0];
+    assert_eq!(kernel["name"], "c2net::head::bf16_1::classify");
     assert!(
         kernel["registers"].as_u64() > Some(8)
             && kernel["shared_bytes"].as_u64() > Some(0)
@@ -122,7 +111,7 @@ fn a_profile_names_each_steps_kernels_and_is_timed_inside_a_graph() {
     );
     // The simulator's clock gives a kernel one tick and a convolution five, which shows that each step got its own.
     assert_eq!(
-        ["strip+frm", "backbone.conv1"].map(|layer| step(layer)["microseconds"].as_f64().unwrap().round()),
+        ["head", "attend+reduce"].map(|layer| step(layer)["microseconds"].as_f64().unwrap().round()),
         [1.0, 5.0]
     );
 }
@@ -139,7 +128,7 @@ fn edited_kernels_are_compiled_and_bring_their_own_block_size() {
     finish(&mut simulator.command(&workspace, BENCH, "check --groups ops --kernels mine")).succeeds();
     let log = workspace.text("simulator.log");
     let sizes: HashSet<&str> =
-        log.lines().filter(|line| line.starts_with("run c2net")).filter_map(|line| line.rsplit(' ').next()).collect();
+        log.lines().filter(|line| line.starts_with("run c2net")).filter_map(|line| line.split(' ').nth(2)).collect();
     assert_eq!(sizes, ["96"].into());
 
     let kernels = || {

@@ -1,6 +1,6 @@
 //! The shipped descriptor code plans every convolution of every model with the real cuDNN, which needs no card.
 
-use crate::support::nvidia_folder;
+use crate::support::{H100, nvidia_folder};
 use c2net::check::small_cases;
 use c2net::engine::device::cuda::cudnn::{Pass, Plan, Planner};
 use c2net::engine::device::cuda::{Recipe, Work};
@@ -44,8 +44,8 @@ fn stage_tapes() -> Vec<Tape> {
 
 fn plans(planner: &Planner, tapes: &[Tape]) -> Vec<Arc<Plan>> {
     let mut plans = HashMap::new();
-    for step in tapes.iter().flat_map(|tape| lower(tape.clone(), Target::Cuda).steps) {
-        for work in Recipe::of(&*step.kernel, planner, None).unwrap().work {
+    for step in tapes.iter().flat_map(|tape| lower(tape.clone(), Target::Cuda(H100)).steps) {
+        for work in Recipe::for_description(&*step.kernel, planner).unwrap().work {
             if let Work::Convolution { plan, .. } = work {
                 plans.insert(plan.convolution, plan);
             }
@@ -60,9 +60,10 @@ fn every_convolution_has_a_plan_on_every_card() {
         return;
     }
     let cpu = Device::cpu(1).unwrap();
-    let (models, cases) =
-        (model_tapes(), small_cases(true).iter().map(|case| case.record(&cpu).unwrap().tape).collect::<Vec<_>>());
-    let stages = stage_tapes();
+    // cuDNN runs no int8.
+    let float_cases = small_cases(true).into_iter().filter(|case| !case.name.contains("int8"));
+    let cases: Vec<_> = float_cases.map(|case| case.record(&cpu).unwrap().tape).collect();
+    let (models, stages) = (model_tapes(), stage_tapes());
     let cards: Vec<_> = std::fs::read_dir("tests/cards").unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(cards.len() >= 4);
     for card in cards {
@@ -97,7 +98,10 @@ fn every_convolution_has_a_plan_on_every_card() {
             count(&|plan| matches!(plan.convolution.pass, Pass::Fused { .. }) && plan.convolution.dtype == DType::F16);
         println!("{card}: {fused_f16} of the fused plans are f16");
         assert!(fused_f16 > 0 && workspace <= 256 << 20, "{card}");
+        assert!(count(&|plan| plan.configuration.contains('=')) > planned.len() / 2, "{card}: the knobs are not read");
         for plan in planned {
+            let rectifies = matches!(plan.convolution.pass, Pass::Fused { relu: true, .. });
+            assert!(plan.engine.keeps_nan || !rectifies || plan.convolution.dtype != DType::F16, "{card}: {plan}");
             let wants_tensor_cores = plan.convolution.dtype != DType::F32;
             assert!(
                 plan.engine.repeatable && plan.engine.tensor_cores == wants_tensor_cores,

@@ -4,21 +4,22 @@ use crate::simulator::{Simulator, logged};
 use crate::support::{BENCH, C2NET, Workspace, finish};
 use c2net::classifier::probe::distance;
 use c2net::engine::device::cuda::FOLDER_VARIABLE;
-use c2net::engine::device::cuda::images::{IMAGES, signatures};
+use c2net::engine::device::cuda::images::IMAGES;
+use c2net::engine::device::cuda::signatures::signatures;
 use serde_json::Value;
 
 fn every_op_passes(order: &str) {
     let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
-    let checked =
-        finish(simulator.command(&workspace, BENCH, "check --groups ops --device cuda").env("SIMULATOR_ORDER", order))
-            .succeeds();
-    assert!(checked.stdout.contains("0 failed on cuda:0 (simulated card)"));
-    for kernel in IMAGES.iter().flat_map(|image| signatures(&image.ptx())) {
-        assert!(
-            logged(&workspace, &format!("run {} {}", kernel.name, kernel.threads)) > 0,
-            "no case launches {}",
-            kernel.name
-        );
+    let checked = finish(
+        simulator.command(&workspace, BENCH, "check --groups ops,tiles --device cuda").env("SIMULATOR_ORDER", order),
+    )
+    .succeeds();
+    assert!(
+        checked.stdout.contains(" 0 failed on cuda:0 (simulated card)") && !checked.stdout.contains("were skipped")
+    );
+    let log = workspace.text("simulator.log");
+    for kernel in IMAGES.iter().flat_map(|image| signatures(image.outline)) {
+        assert!(log.contains(&format!("run {} {} ", kernel.name, kernel.threads)), "no case launches {}", kernel.name);
     }
 }
 
@@ -64,12 +65,13 @@ fn each_card_gets_code_that_it_can_run() {
     for (capability, with_nvrtc, module) in [
         ("86", false, "sm_80"),
         ("87", false, "sm_87"),
+        ("89", false, "sm_89"),
         ("121", false, "sm_120"),
         ("100", true, "sm_100"),
         ("100", false, "ptx"),
     ] {
         let workspace = Workspace::new();
-        let mut command = simulator.command(&workspace, BENCH, "check cross_entropy --groups ops");
+        let mut command = simulator.command(&workspace, BENCH, "check stem::f16_7x8x8x1 --groups tiles");
         if !with_nvrtc {
             command.env(FOLDER_VARIABLE, simulator.folder());
         }
@@ -100,8 +102,12 @@ fn auto_takes_a_card_that_passes_its_self_test_and_remembers_it() {
     let (Some(simulator), workspace) = (Simulator::get(), workspace_with_a_model()) else { return };
     let [first, second, cpu] =
         ["", "", "--device cpu"].map(|options| finish(&mut predict(simulator, &workspace, options)).succeeds());
+    std::fs::copy(C2NET, workspace.path("host")).unwrap();
+    let host = workspace.path("host");
+    finish(&mut simulator.command(&workspace, host.to_str().unwrap(), "predict model data/a --precision f32"))
+        .succeeds();
     assert!(first.stderr.contains("device: cuda:0 (simulated card)") && second.stderr == first.stderr);
-    // Only the self-test runs in bf16, twice.
+    // Only the self-test runs in bf16, twice. Its verdict is on this build, whichever program that is in.
     assert_eq!(logged(&workspace, "run c2net::input::bf16x8::normalise"), 2);
     let [on_card, on_cpu] =
         [first, cpu].map(|run| serde_json::from_value::<Vec<f32>>(run.json_lines()[0]["logits"].clone()).unwrap());
@@ -161,4 +167,42 @@ fn cuda_never_falls_back() {
             .fails(1, &[phrase]);
         assert!(run.stdout.is_empty());
     }
+}
+
+#[test]
+fn a_broken_capture_is_tried_again_and_then_done_without() {
+    let Some(simulator) = Simulator::get() else { return };
+    for (broken, has_graphs) in [("2", true), ("1000", false)] {
+        let workspace = Workspace::new();
+        let mut command = simulator.command(&workspace, BENCH, "check linear --groups tiny");
+        finish(command.env("SIMULATOR_BREAK_CAPTURES", broken)).succeeds();
+        assert!(logged(&workspace, "broken capture") >= 2);
+        assert_eq!(logged(&workspace, "graph") > 0, has_graphs);
+    }
+}
+
+/// The stem's result overflows f16 and is infinite, and the next layer's sums are then NaN.
+#[test]
+fn an_overflow_in_f16_is_an_error_on_every_path() {
+    let (Some(simulator), workspace) = (Simulator::get(), workspace_with_a_model()) else { return };
+    let model = workspace.model("model", &["a", "b"]);
+    let norm = model.parameters().iter().find(|parameter| parameter.name().starts_with("backbone.bn1.weight")).unwrap();
+    let mut affine = norm.state.to_vec::<f32>().unwrap();
+    affine[64] = 1e5;
+    norm.state.write(&affine).unwrap();
+    model.save(&workspace.path("model")).unwrap();
+    finish(&mut predict(simulator, &workspace, "--device cpu")).succeeds();
+    for (options, variable, value, kernel) in [
+        ("", "SIMULATOR_REFUSE", "", "c2net::latency_conv::f16"),
+        ("", "SIMULATOR_REFUSE", "latency_conv", "c2net::hopper_conv::f16"),
+        ("--convolutions cudnn", "SIMULATOR_REFUSE", "", "c2net::conv::f16x8::epilogue"),
+        ("--convolutions cudnn", "SIMULATOR_STRICT_NAN", "1", "cudnn"),
+    ] {
+        workspace.forget_the_card();
+        let arguments = format!("predict model data/a --device cuda --precision f16 {options}");
+        finish(simulator.command(&workspace, C2NET, &arguments).env(variable, value)).fails(1, &["not finite"]);
+        assert!(logged(&workspace, &format!("run {kernel}")) > 10, "{kernel}");
+    }
+    // An engine that promises to keep NaN is still fused.
+    assert_eq!(logged(&workspace, "run c2net::conv::f16x8::epilogue"), 0);
 }

@@ -145,7 +145,7 @@ fn inference_folds_every_norm_that_follows_a_convolution_and_drops_dead_ops() {
     let [logits, _unused] = [Branch::Main, Branch::Attention]
         .map(|branch| model.infer(&mut tape, views, DType::F32, branch).unwrap().logits);
     tape.output(logits);
-    let steps = lower(tape, Target::Cuda).steps;
+    let steps = lower(tape, Target::Cuda(crate::support::H100)).steps;
     let count = |kernel: &str| steps.iter().filter(|step| format!("{:?}", step.kernel).starts_with(kernel)).count();
     assert_eq!([count("PackedConv"), count("FrozenNorm"), count("RegionPool")], [21, 1, 0]);
 }

@@ -146,12 +146,15 @@ fn format_2_models_are_written_as_ever_and_survive_a_round_trip() {
 }
 
 #[test]
-fn on_cuda_an_int8_file_runs_in_16_bits_and_says_so() {
+fn on_cuda_an_int8_file_runs_in_int8() {
     let Some(simulator) = Simulator::get() else { return };
     let (workspace, arguments) =
         (with_quantized_model(), "predict small data/test/b/0.png --device cuda --format jsonl --logits");
     let answered = finish(&mut simulator.command(&workspace, C2NET, arguments)).succeeds();
-    assert!(answered.stderr.contains("on CUDA this model's weights run in bf16"));
+    assert!(answered.stderr.contains("precision: int8"));
     let found: Vec<f32> = serde_json::from_value(answered.json_lines()[0]["logits"].clone()).unwrap();
-    assert!(distance(&found, &logits(&workspace, "small --precision f32").0[4..]) < 0.05);
+    let apart = distance(&found, &logits(&workspace, "small").0[4..]);
+    assert!(apart < 0.02, "{apart}");
+    let with_cudnn = finish(&mut simulator.command(&workspace, C2NET, &format!("{arguments} --convolutions cudnn")));
+    with_cudnn.fails(1, &["cuDNN's convolutions do not run it", "--precision f16"]);
 }

@@ -61,7 +61,7 @@ fn avx512_emulated() {
 #[test]
 fn every_shape_of_resnet50() {
     for dtype in [DType::F32, DType::Bf16, DType::U8] {
-        let cases = model_cases(&Architecture::numbered(23, Backbone::Resnet50, 224), dtype, 1).unwrap();
+        let cases = model_cases(&Architecture::numbered(23, Backbone::Resnet50, 224), dtype, 1, false).unwrap();
         assert_all_pass(&cases, &Device::cpu(2).unwrap());
     }
 }
@@ -69,7 +69,7 @@ fn every_shape_of_resnet50() {
 #[test]
 fn every_shape_of_resnet18_with_the_widest_tiles() {
     for dtype in [DType::F32, DType::Bf16, DType::U8] {
-        let cases = model_cases(&Architecture::numbered(23, Backbone::Resnet18, 128), dtype, 4).unwrap();
+        let cases = model_cases(&Architecture::numbered(23, Backbone::Resnet18, 128), dtype, 4, false).unwrap();
         assert_all_pass(&cases, &Device::cpu_with(2, Isa::Avx512Emulated).unwrap());
     }
 }

@@ -1,7 +1,7 @@
 //! What several test files need.
 
 use c2net::engine::Device;
-use c2net::engine::device::cuda::FOLDER_VARIABLE;
+use c2net::engine::device::cuda::{FOLDER_VARIABLE, Limits};
 use c2net::engine::random::Stream;
 use c2net::models::{Architecture, Backbone, Model};
 use image::{DynamicImage, ImageFormat, RgbImage};
@@ -179,3 +179,5 @@ pub fn seeded(cases: u32) -> proptest::test_runner::Config {
         ..Default::default()
     }
 }
+
+pub const H100: Limits = Limits { capability: 90, multiprocessors: 132, shared_bytes: 232_448 };

@@ -1,4 +1,4 @@
-// card MODEL frames|failures: a host program with a CUDA stream of its own, on the simulator.
+// card MODEL frames|failures|tiles: a host program with a CUDA stream of its own, on the simulator.
 #include <cuda.h>
 
 #include "check.h"
@@ -29,10 +29,12 @@ static c2net_status start(const char *path, const char *device, c2net_session **
     return status;
 }
 
+static float tolerance = 1e-4f;
+
 static void require_near(const Found *found, const Found *expected, int count) {
     for (int i = 0; i < count; ++i) {
         CHECK(found->answers[i].status == expected->answers[i].status && (found->answers[i].status != 0) == (i >= 3));
-        CHECK(i >= 3 || (fabsf(found->logits[i][0] - expected->logits[i][0]) < 1e-4f && fabsf(found->attention[i][9] - expected->attention[i][9]) < 1e-4f));
+        CHECK(i >= 3 || (fabsf(found->logits[i][0] - expected->logits[i][0]) < tolerance && fabsf(found->attention[i][9] - expected->attention[i][9]) < tolerance));
     }
 }
 
@@ -80,18 +82,40 @@ static void failures(c2net_session *card, const Found *expected) {
     for (int call = 0; call < 2; ++call) FAILS(c2net_classify(card, &on_host, boxes, 1, &results), DEVICE_LOST, "until the process restarts");
 }
 
+// The model is opened with our tiles winning, and its session then finds cuDNN faster, so it needs filters in a second order.
+static void tiles(const char *path, const Found *expected) {
+    c2net_model *model;
+    c2net_session *session;
+    setenv("SIMULATOR_REFUSE", "classify", 1);
+    OK(c2net_model_open(path, &(c2net_model_options){sizeof(c2net_model_options), "cuda", "f16"}, &model));
+    CHECK(strstr(c2net_model_notices(model), "head::f16_1 was passed over") && !*c2net_model_notices(NULL));
+    setenv("SIMULATOR_SLOW", "latency_conv", 1);
+    OK(c2net_session_new(model, &(c2net_session_options){.size = sizeof(c2net_session_options), .max_batch = 2}, &session));
+    tolerance = 2e-2f;
+    for (int count = 1; count <= 2; ++count) {
+        Found found;
+        const c2net_results results = into(&found);
+        cuProfilerStart();
+        OK(c2net_classify(session, &on_host, boxes, count, &results));
+        require_near(&found, expected, count);
+    }
+    c2net_session_release(session);
+    c2net_model_release(model);
+}
+
 int main(int argc, char **argv) {
     CHECK(argc == 3);
     for (int i = 0; i < 480 * STRIDE; ++i) pixels[i] = i % STRIDE % 2 ? i / STRIDE % 9 + i % 5 : i * 7 % 251;
     c2net_session *cpu, *card;
-    const c2net_status status = start(argv[1], "cuda", &card);
-    if (status) return printf("%u %s\n", status, c2net_last_error()), 0;
     OK(start(argv[1], "cpu", &cpu));
     Found expected;
     const c2net_results results = into(&expected);
     OK(c2net_classify(cpu, &on_host, boxes, BOXES, &results));
+    c2net_session_release(cpu);
+    if (!strcmp(argv[2], "tiles")) return tiles(argv[1], &expected), puts("passed"), 0;
+    const c2net_status status = start(argv[1], "cuda", &card);
+    if (status) return printf("%u %s\n", status, c2net_last_error()), 0;
     (strcmp(argv[2], "frames") ? failures : frames)(card, &expected);
     c2net_session_release(card);
-    c2net_session_release(cpu);
     puts("passed");
 }

@@ -2,7 +2,8 @@
 //
 // Its heuristic puts engines first that must be passed over, and that fail if they are run. Like the real one it has
 // no fused engine for every shape: here, only where the channels are a multiple of 8. With SIMULATOR_RIVAL it
-// also has a last engine that is fit to use, and is the fastest by the made-up clock.
+// also has a last engine that is fit to use, and is the fastest by the made-up clock. That one has a knob, whose value is
+// SIMULATOR_RIVAL's. A fused ReLU turns NaN into 0 unless its engine promises otherwise, as with SIMULATOR_STRICT_NAN all do.
 #include <cudnn_graph.h>
 
 #include <algorithm>
@@ -77,7 +78,7 @@ struct Tensor {
                 if (size == 4 && storing) *reinterpret_cast<float*>(element) = *value;
                 else if (size == 4) *value = *reinterpret_cast<float*>(element);
                 else if (storing) *half = type == CUDNN_DATA_HALF ? to_f16(*value) : to_bf16(*value);
-                else *value = type == CUDNN_DATA_HALF ? from_f16(*half) : __builtin_bit_cast(float, uint32_t(*half) << 16);
+                else *value = type == CUDNN_DATA_HALF ? from_f16(*half) : from_bf16(*half);
             }
         }
     }
@@ -85,6 +86,7 @@ struct Tensor {
 
 // One run of a graph.
 struct Run {
+    bool keeps_nan;
     std::map<int64_t, char*> addresses;
     std::map<int64_t, std::vector<float>> intermediates;
 
@@ -144,7 +146,7 @@ struct Run {
                 y.values[i] = x.values[i] + other.at(pixel / y.sides[3] / y.sides[2], pixel / y.sides[3] % y.sides[2], pixel % y.sides[3])[i % other.sides[1]];
             }
         } else {
-            std::transform(x.values.begin(), x.values.end(), y.values.begin(), [](float value) { return std::max(value, 0.0f); });
+            std::transform(x.values.begin(), x.values.end(), y.values.begin(), [&](float value) { return keeps_nan && value != value ? value : std::fmax(value, 0.0f); });
         }
         write(y);
     }
@@ -186,7 +188,7 @@ bool is_16_bit(const Descriptor& graph) {
 size_t cudnnGetVersion() { return CUDNN_VERSION; }
 size_t cudnnGetCudartVersion() { return std::stol(setting("SIMULATOR_DRIVER", "13000")) / 1000 * 1000; }
 void cudnnGetLastErrorString(char* message, size_t size) { std::snprintf(message, size, "simulated error"); }
-cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) { return require_context(), *handle = new cudnnContext, CUDNN_STATUS_SUCCESS; }
+cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) { return require_context(), note("cudnn handle"), *handle = new cudnnContext, CUDNN_STATUS_SUCCESS; }
 cudnnStatus_t cudnnDestroy(cudnnHandle_t handle) { return require_context(), delete handle, CUDNN_STATUS_SUCCESS; }
 cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) { return handle->stream = stream, CUDNN_STATUS_SUCCESS; }
 
@@ -231,10 +233,17 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t const raw, Name 
         for (int64_t engine = 0; engine < *count; ++engine) {
             children[engine]->set(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, engine);
             children[engine]->set(CUDNN_ATTR_ENGINE_OPERATION_GRAPH, graph);
-            children[engine]->set(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, notes[engine]);
+            const auto promise = setting("SIMULATOR_STRICT_NAN").empty() ? notes[engine] : CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP;
+            children[engine]->set(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, std::array{notes[engine], promise});
             children[engine]->set(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_BEHAVIOR_NOTE_SUPPORTS_CUDA_GRAPH_NATIVE_API);
             children[engine]->finalized = true;
         }
+    } else if (name == CUDNN_ATTR_ENGINECFG_KNOB_CHOICES) {
+        *count = descriptor.one<int64_t>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX) == RIVAL;
+        if (*count == 0) return CUDNN_STATUS_SUCCESS;
+        children[0]->set(CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE, CUDNN_KNOB_TYPE_TILE_SIZE);
+        children[0]->set(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE, int64_t(std::stol(setting("SIMULATOR_RIVAL"))));
+        children[0]->finalized = true;
     } else if (name == CUDNN_ATTR_ENGINECFG_ENGINE) {
         *count = 1, *children[0] = descriptor;
     } else {
@@ -256,14 +265,19 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     const auto ids = pack.list<int64_t>(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS);
     const auto pointers = pack.list<char*>(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS);
     require(ids.size() == pointers.size(), "the tensors and their addresses differ in number");
-    enqueue(handle->stream, [=, workspace = pack.one<char*>(CUDNN_ATTR_VARIANT_PACK_WORKSPACE)] {
+    const auto notes = engine_of(plan).list<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE);
+    const bool keeps_nan = std::count(notes.begin(), notes.end(), CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP) > 0;
+    if (is_broken(handle->stream)) return CUDNN_STATUS_EXECUTION_FAILED;
+    const auto compute = [=, workspace = pack.one<char*>(CUDNN_ATTR_VARIANT_PACK_WORKSPACE)] {
         require_device_memory(workspace, WORKSPACE_BYTES);
         std::memset(workspace, 0xff, WORKSPACE_BYTES);
         note("run cudnn " + std::to_string(engine));
         spend(engine == RIVAL ? 2e-3 : 5e-3);
-        Run run;
+        if (is_idle()) return;
+        Run run{keeps_nan, {}, {}};
         for (size_t i = 0; i < ids.size(); ++i) run.addresses[ids[i]] = pointers[i];
         for (const Descriptor* operation : graph->list<Descriptor*>(CUDNN_ATTR_OPERATIONGRAPH_OPS)) run.operate(*operation);
-    });
+    };
+    enqueue(handle->stream, Work{compute, nullptr, true});
     return CUDNN_STATUS_SUCCESS;
 }

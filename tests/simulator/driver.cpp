@@ -3,14 +3,23 @@
 //
 //   SIMULATOR_CAPABILITY  90 for sm_90          SIMULATOR_DRIVER  13000 for CUDA 13.0
 //   SIMULATOR_MEMORY      the card's bytes      SIMULATOR_LOG     a file that gets a line for each event
-//   SIMULATOR_SKIP, SIMULATOR_CRASH, SIMULATOR_HANG   kernels whose names hold this do nothing, abort or never end
 //   SIMULATOR_REFUSE_LAUNCHES  graphs do not launch    SIMULATOR_FAULT  every wait reports a kernel's illegal address
+//   SIMULATOR_BREAK_CAPTURES   so many captures are broken, as by another thread's cudaDeviceSynchronize
+//   SIMULATOR_IDLE_WHEN_TIMED  kernels only move the clock while a timer runs
+//   SIMULATOR_PLANTED          a library whose kernels take the place of those of the same names
+//
+// These are lists, with commas between, and apply to the kernels whose names hold one of the items:
+//   SIMULATOR_SKIP    does nothing, or with SIMULATOR_SKIP_FROM only on a grid of at least so many blocks
+//   SIMULATOR_CRASH   aborts          SIMULATOR_HANG     never ends        SIMULATOR_REFUSE  does not launch
+//   SIMULATOR_SLOW    takes ten ticks instead of one                       SIMULATOR_FAULT_IN  ends the context
 #include <cuda.h>
+#include <dlfcn.h>
 #include <elf.h>
 #include <unistd.h>
 
 #include <cstdio>
 #include <cstring>
+#include <sstream>
 
 #include "simulator.h"
 
@@ -36,7 +45,34 @@ long capability() { return number("SIMULATOR_CAPABILITY", "90"); }
 size_t card_bytes() { return number("SIMULATOR_MEMORY", "8000000000"); }
 
 bool named(const Kernel& kernel, const char* variable) {
-    return !setting(variable).empty() && kernel.name.find(setting(variable)) != std::string::npos;
+    std::istringstream items(setting(variable));
+    for (std::string item; std::getline(items, item, ',');) {
+        if (kernel.name.find(item) != std::string::npos) return true;
+    }
+    return false;
+}
+
+int most_shared_bytes() { return (capability() == 90 || capability() == 100 ? 227 : capability() == 80 || capability() == 87 ? 163 : 99) << 10; }
+
+bool computes(const Launch& launch) {
+    const long blocks = long(launch.grid.x) * launch.grid.y * launch.grid.z;
+    return !is_idle() && !(named(*launch.kernel, "SIMULATOR_SKIP") && blocks >= number("SIMULATOR_SKIP_FROM", "0"));
+}
+
+void run(Launch& launch, bool early) {
+    const Kernel& kernel = *launch.kernel;
+    for (size_t i = 0; i < launch.cells.size(); ++i) {
+        const void* pointer = *reinterpret_cast<void**>(&launch.cells[i]);
+        if (kernel.parameters[i].is_pointer && pointer) require_device_memory(pointer, 1);
+    }
+    std::ostringstream line;
+    line << "run " << kernel.name << ' ' << launch.threads << ' ' << launch.grid.x << 'x' << launch.grid.y << 'x' << launch.grid.z;
+    note(line.str() + (early ? " early" : ""));
+    spend(named(kernel, "SIMULATOR_SLOW") ? 1e-2 : 1e-3);
+    require(!named(kernel, "SIMULATOR_CRASH"), "crashing as asked");
+    while (named(kernel, "SIMULATOR_HANG")) sleep(1);
+    if (named(kernel, "SIMULATOR_FAULT_IN")) fault();
+    if (computes(launch)) launch.run();
 }
 
 bool holds(const Ranges& ranges, const void* start, size_t bytes) {
@@ -81,7 +117,12 @@ int live_objects;
 
 }  // namespace simulator
 
-CUresult cuInit(unsigned) { return started = true, CUDA_SUCCESS; }
+CUresult cuInit(unsigned) {
+    const std::string planted = setting("SIMULATOR_PLANTED");
+    if (!planted.empty() && !dlopen(planted.c_str(), RTLD_NOW)) fail(dlerror());
+    return started = true, CUDA_SUCCESS;
+}
+
 CUresult cuDriverGetVersion(int* version) { return *version = number("SIMULATOR_DRIVER", "13000"), CUDA_SUCCESS; }
 CUresult cuGetErrorString(CUresult, const char** text) { return *text = "simulated error", CUDA_SUCCESS; }
 CUresult cuDeviceGetCount(int* count) { return *count = 1, started ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED; }
@@ -92,6 +133,8 @@ CUresult cuDeviceTotalMem(size_t* bytes, CUdevice) { return *bytes = card_bytes(
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
     if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return *value = capability() / 10, CUDA_SUCCESS;
     if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) return *value = capability() % 10, CUDA_SUCCESS;
+    if (attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) return *value = 132, CUDA_SUCCESS;
+    if (attribute == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) return *value = most_shared_bytes(), CUDA_SUCCESS;
     fail("an attribute that is not simulated");
 }
 
@@ -183,7 +226,8 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
     std::memcpy(&header, image, sizeof header);
     // CUDA 13 moved the architecture up by one byte.
     const long target = header.e_flags >> (header.e_ident[EI_ABIVERSION] >= 8 ? 8 : 0) & 0xff;
-    if (target / 10 != capability() / 10 || target > capability()) return CUDA_ERROR_NO_BINARY_FOR_GPU;
+    const bool is_for_another_jetson = target == 87 && capability() != 87;
+    if (target / 10 != capability() / 10 || target > capability() || is_for_another_jetson) return CUDA_ERROR_NO_BINARY_FOR_GPU;
     return load(module, "sm_" + std::to_string(target), std::string(bytes, header.e_shoff));
 }
 
@@ -196,29 +240,26 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
 }
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
-    // The least that any supported card allows.
-    if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value > 99 << 10) return CUDA_ERROR_INVALID_VALUE;
+    if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value > most_shared_bytes()) return CUDA_ERROR_INVALID_VALUE;
     return reinterpret_cast<Kernel*>(function)->most_shared_bytes = value, CUDA_SUCCESS;
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters, void** extra) {
-    const unsigned grid_x = config->gridDimX, grid_y = config->gridDimY, threads = config->blockDimX, shared_bytes = config->sharedMemBytes;
+    const Index grid{config->gridDimX, config->gridDimY, config->gridDimZ};
+    const unsigned threads = config->blockDimX, shared_bytes = config->sharedMemBytes;
     const Kernel* kernel = reinterpret_cast<Kernel*>(function);
-    require(config->gridDimZ == 1 && config->blockDimY == 1 && config->blockDimZ == 1 && threads % 32 == 0 && !extra, "a launch shape that is not simulated");
-    if (grid_x == 0 || grid_x >> 31 || grid_y == 0 || grid_y > 65535 || threads == 0) return CUDA_ERROR_INVALID_VALUE;
-    if (threads > 1024 || shared_bytes > kernel->most_shared_bytes) return CUDA_ERROR_INVALID_VALUE;
-    std::vector<uint64_t> cells(kernel->parameters.size());
-    for (size_t i = 0; i < cells.size(); ++i) std::memcpy(&cells[i], parameters[i], kernel->parameters[i].bytes);
-    note("launch");
-    enqueue(config->hStream, [=] {
-        for (size_t i = 0; i < cells.size(); ++i) {
-            if (kernel->parameters[i].is_pointer && cells[i]) require_device_memory(reinterpret_cast<void*>(cells[i]), 1);
-        }
-        note("run " + kernel->name + " " + std::to_string(threads));
-        spend(1e-3);
-        require(!named(*kernel, "SIMULATOR_CRASH"), "crashing as asked");
-        while (named(*kernel, "SIMULATOR_HANG")) sleep(1);
-        if (!named(*kernel, "SIMULATOR_SKIP")) run_grid(*kernel, cells.data(), {grid_x, grid_y, 1}, threads, shared_bytes);
-    });
-    return CUDA_SUCCESS;
+    require(config->blockDimY == 1 && config->blockDimZ == 1 && threads % 32 == 0 && !extra, "a launch shape that is not simulated");
+    require(shared_bytes % 16 == 0, "the compiler widens reads of shared memory to 16 bytes, so its size must be a multiple of that");
+    if (grid.x == 0 || grid.x >> 31 || grid.y == 0 || grid.y > 65535 || grid.z == 0 || grid.z > 65535) return CUDA_ERROR_INVALID_VALUE;
+    if (threads == 0 || threads > 1024 || shared_bytes > kernel->most_shared_bytes) return CUDA_ERROR_INVALID_VALUE;
+    if (named(*kernel, "SIMULATOR_REFUSE")) return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
+    if (is_broken(config->hStream)) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+    const bool early = config->numAttrs > 0;
+    require(!early || capability() >= 90, "only sm_90 and later start a kernel early");
+
+    const auto launch = std::make_shared<Launch>(Launch{kernel, std::vector<Cell>(kernel->parameters.size()), grid, threads, shared_bytes, nullptr});
+    for (size_t i = 0; i < launch->cells.size(); ++i) std::memcpy(&launch->cells[i], parameters[i], kernel->parameters[i].bytes);
+    Work work{[=] { run(*launch, early); }, nullptr, true};
+    if (early) work.run_ahead = [=] { return computes(*launch) && launch->run_ahead(); };
+    return note("launch"), enqueue(config->hStream, std::move(work)), CUDA_SUCCESS;
 }

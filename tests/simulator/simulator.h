@@ -5,8 +5,11 @@
 #include <cstdlib>
 #include <functional>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
+
+#include "device.h"
 
 namespace simulator {
 
@@ -23,46 +26,62 @@ inline std::string setting(const char* name, const char* otherwise = "") {
     return value ? value : otherwise;
 }
 
-inline uint16_t to_bf16(float value) {
-    const uint32_t bits = __builtin_bit_cast(uint32_t, value);
-    return value != value ? 0x7fff : uint16_t((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
-}
-
-inline uint16_t to_f16(float value) { return __builtin_bit_cast(uint16_t, _Float16(value)); }
-inline float from_f16(uint16_t bits) { return __builtin_bit_cast(_Float16, bits); }
-
 struct Parameter {
     size_t bytes;
     bool is_pointer;
 };
 
+// One argument, in its first bytes.
+struct alignas(64) Cell { char bytes[192]; };
+
 struct Kernel {
     std::string name;
     std::vector<Parameter> parameters;
-    // Runs one thread. Each argument is in the low bytes of its cell.
-    std::function<void(const uint64_t*)> run;
+    // Runs one thread.
+    std::function<void(const Cell*)> run;
     size_t most_shared_bytes = 48 << 10;
 };
 
 // By mangled name.
 std::map<std::string, Kernel>& kernels();
 
-struct Index {
-    unsigned x, y, z;
-};
-extern Index threadIdx, blockIdx, blockDim, gridDim;
+struct Block;
 
-void run_grid(const Kernel& kernel, const uint64_t* cells, Index grid, unsigned threads, size_t shared_bytes);
-void block_barrier();
-float shuffle_xor(unsigned mask, float value, int distance);
-float* dynamic_shared();
+// One launch of a kernel.
+struct Launch {
+    const Kernel* kernel;
+    std::vector<Cell> cells;
+    Index grid;
+    unsigned threads;
+    size_t shared_bytes;
+    // Its first block, if that has run ahead to its wait.
+    std::shared_ptr<Block> ahead;
+
+    // Runs the first block up to its wait, and says whether it has let the next kernel start by then.
+    bool run_ahead();
+    void run();
+};
+
+struct Work {
+    std::function<void()> run;
+    // Only a kernel that may start early has this, which is its Launch::run_ahead.
+    std::function<bool()> run_ahead = nullptr;
+    bool is_kernel = false;
+};
 
 void require_context();
 void require_device_memory(const void* start, size_t bytes);
 void require_no_capture();
 // Queues the work, which runs only when something waits for it; or adds it to the graph that is being captured.
-void enqueue(void* stream, std::function<void()> work);
+void enqueue(void* stream, Work work);
+inline void enqueue(void* stream, std::function<void()> run) { enqueue(stream, Work{std::move(run)}); }
 bool is_capturing(void* stream);
+// Whether another thread has broken the stream's capture.
+bool is_broken(void* stream);
+// Whether kernels only move the clock for now, which SIMULATOR_IDLE_WHEN_TIMED asks for while a timer runs.
+bool is_idle();
+// From now on every wait reports an illegal address.
+void fault();
 // Every stream runs to its end.
 void finish_all();
 // Moves the made-up clock that events read. It exists to test what uses timers; it measures nothing.

@@ -1,6 +1,7 @@
 // Streams, events and graphs. Queued work runs as late as the rules allow: only when something waits for it. So a
 // missing wait reads stale data, and a buffer that is reused too soon is copied with the wrong contents.
-// Of a graph's nodes that are ready, the last runs first, so that a missing edge shows.
+// Of a graph's nodes that are ready, the last runs first, so that a missing edge shows. A kernel that may start early
+// runs its first block up to its wait before the kernel ahead of it has run at all, so that an early read shows.
 #include <cuda.h>
 
 #include <algorithm>
@@ -17,7 +18,9 @@ extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureSt
 extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end);
 
 using namespace simulator;
-using Work = std::function<void()>;
+
+// How many kernels may be at their waits at once.
+constexpr size_t MOST_AHEAD = 3;
 
 struct CUgraphNode_st {
     Work work;
@@ -29,7 +32,14 @@ struct CUgraph_st {
     // What the next node will wait for.
     std::vector<CUgraphNode> latest;
 
-    void add(Work work) { nodes.push_back({std::move(work), latest}), latest = {&nodes.back()}; }
+    bool is_broken = false;
+
+    void add(Work work) {
+        // A graph starts only after all that was queued before it.
+        if (latest.empty()) work.run_ahead = nullptr;
+        nodes.push_back({std::move(work), latest});
+        latest = {&nodes.back()};
+    }
 
     std::vector<Work> in_latest_order() {
         std::vector<Work> order;
@@ -57,7 +67,10 @@ struct CUstream_st {
         while (finished < count) {
             const Work work = std::move(queue.front());
             queue.pop_front(), ++finished;
-            work();
+            for (size_t next = 0; work.is_kernel && next < std::min(queue.size(), MOST_AHEAD); ++next) {
+                if (!queue[next].run_ahead || !queue[next].run_ahead()) break;
+            }
+            work.run();
         }
     }
 };
@@ -75,6 +88,7 @@ namespace {
 std::set<CUstream> streams;
 int captures;
 double clock_milliseconds;
+bool is_timing, has_faulted;
 
 template <class Object> CUresult make(Object** handle, Object object) {
     return require_context(), ++live_objects, *handle = new Object(std::move(object)), CUDA_SUCCESS;
@@ -82,9 +96,9 @@ template <class Object> CUresult make(Object** handle, Object object) {
 
 template <class Object> CUresult destroy(Object* handle) { return require_context(), --live_objects, delete handle, CUDA_SUCCESS; }
 
-CUresult waited() { return setting("SIMULATOR_FAULT").empty() ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_ADDRESS; }
+CUresult waited() { return setting("SIMULATOR_FAULT").empty() && !has_faulted ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_ADDRESS; }
 
-Work wait_for(CUevent event) {
+std::function<void()> wait_for(CUevent event) {
     return [stream = event->stream, position = event->position] { if (streams.count(stream)) stream->run_until(position); };
 }
 
@@ -98,6 +112,9 @@ void require_no_capture() {
 }
 
 bool is_capturing(void* stream) { return static_cast<CUstream>(stream)->capture; }
+bool is_broken(void* stream) { return is_capturing(stream) && static_cast<CUstream>(stream)->capture->is_broken; }
+bool is_idle() { return is_timing && !setting("SIMULATOR_IDLE_WHEN_TIMED").empty(); }
+void fault() { has_faulted = true; }
 void spend(double milliseconds) { clock_milliseconds += milliseconds; }
 
 void enqueue(void* raw, Work work) {
@@ -116,8 +133,14 @@ void finish_all() {
 
 CUresult cuStreamCreate(CUstream* stream, unsigned) { return make(stream, {}), streams.insert(*stream), CUDA_SUCCESS; }
 CUresult cuStreamDestroy(CUstream stream) { return stream->run_until(stream->queued()), streams.erase(stream), destroy(stream); }
-CUresult cuStreamSynchronize(CUstream stream) { return require_no_capture(), stream->run_until(stream->queued()), note("synchronise"), waited(); }
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) { return require_no_capture(), enqueue(stream, wait_for(event)), CUDA_SUCCESS; }
+
+CUresult cuStreamSynchronize(CUstream stream) {
+    require_no_capture();
+    stream->run_until(stream->queued());
+    is_timing = false;
+    return note("synchronise"), waited();
+}
 
 CUresult cuEventCreate(CUevent* event, unsigned flags) { return make(event, {!(flags & CU_EVENT_DISABLE_TIMING)}); }
 CUresult cuEventDestroy(CUevent event) { return wait_for(event)(), destroy(event); }
@@ -126,7 +149,7 @@ CUresult cuEventSynchronize(CUevent event) { return require_no_capture(), wait_f
 CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags) {
     require(is_capturing(stream) == (flags == CU_EVENT_RECORD_EXTERNAL), "only an external event can be timed in a graph, and only a graph takes one");
     event->time = -1;
-    enqueue(stream, [=] { event->time = clock_milliseconds; });
+    enqueue(stream, [=] { event->time = clock_milliseconds, is_timing |= event->timed; });
     return event->stream = stream, event->position = stream->queued(), CUDA_SUCCESS;
 }
 
@@ -137,7 +160,10 @@ CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
     require(stream && !stream->capture && mode == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, "a capture must be thread-local, and alone on its stream");
-    return ++captures, make(&stream->capture, {});
+    static long begun;
+    ++captures, make(&stream->capture, {});
+    stream->capture->is_broken = ++begun <= std::stol(setting("SIMULATOR_BREAK_CAPTURES", "0"));
+    return CUDA_SUCCESS;
 }
 
 CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*, const CUgraphNode** nodes, size_t* count) {
@@ -153,7 +179,9 @@ CUresult cuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode* nodes, 
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
     require(stream->capture, "no capture has begun");
-    return --captures, *graph = stream->capture, stream->capture = nullptr, CUDA_SUCCESS;
+    --captures, *graph = stream->capture, stream->capture = nullptr;
+    if (!(*graph)->is_broken) return CUDA_SUCCESS;
+    return note("broken capture"), destroy(*graph), *graph = nullptr, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) { return make(executable, {graph->in_latest_order()}); }

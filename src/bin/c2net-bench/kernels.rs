@@ -8,9 +8,10 @@ use crate::work::{CeilingArgs, for_profilers};
 use anyhow::Result;
 use c2net::bench::{CacheFlush, Ceilings, TimedStep, median};
 use c2net::check::{Case, fusions, model_cases, tape_cases};
+use c2net::classifier::Kernels;
 use c2net::engine::Device;
 use c2net::engine::device::KernelInfo;
-use c2net::models::{Architecture, Backbone};
+use c2net::models::{Architecture, Backbone, Precision};
 use c2net::synth::{Preset, Stage, tapes};
 use serde::Serialize;
 use std::process::ExitCode;
@@ -147,17 +148,22 @@ impl Results {
 }
 
 pub fn run(args: &Args, common: &Common) -> Result<ExitCode> {
-    let device = common.open(common.cuda_options()?)?;
+    // In bf16 and f32 the cases are also those of a training step.
+    let only_infers = args.stage.is_none() && matches!(common.device.precision()?, Precision::F16 | Precision::Int8);
+    let kernels = if only_infers { Kernels::Own } else { Kernels::Cudnn };
+    let device = common.open(common.cuda_options()?, kernels)?;
     let (dtype, batch) = (common.device.precision()?.for_inference(&device)?, args.batch.map_or(16, usize::from));
     let wanted = |name: &str| name.to_lowercase().contains(&args.filter.as_deref().unwrap_or("").to_lowercase());
     let mut cases = match args.stage {
         Some(stage) => tape_cases(stage.name(), tapes(stage, args.preset, dtype, args.batch.map(usize::from))?),
-        None => model_cases(&Architecture::numbered(23, args.backbone, args.size), dtype, batch)?,
+        None => model_cases(&Architecture::numbered(23, args.backbone, args.size), dtype, batch, device.is_cuda())?,
     };
     // Past the op's name come its fields, and a convolution's mention its norm.
     cases.retain(|case| wanted(case.name.split(['(', '{']).next().unwrap_or("")));
-    let fusions: Vec<_> =
-        fusions(dtype, batch).into_iter().filter(|fusion| args.stage.is_none() && wanted(fusion.name)).collect();
+    let fusions: Vec<_> = fusions(dtype, batch)
+        .into_iter()
+        .filter(|fusion| args.stage.is_none() && dtype.is_float() && wanted(fusion.name))
+        .collect();
     if cases.is_empty() && fusions.is_empty() {
         return Err(usage("no op or fusion has such a name"));
     }
@@ -190,6 +196,9 @@ pub fn run(args: &Args, common: &Common) -> Result<ExitCode> {
             results.fusions.push(Comparison { name: fusion.name, fused_microseconds, unfused_microseconds });
         }
     }
+
+    // A tile that was passed over is a wrong kernel too, though what took its place has been timed.
+    results.failures.extend(device.as_cuda().map_or(Vec::new(), |cuda| cuda.options.notices.all()));
 
     let machine = Machine::of(&device);
     let rows: Vec<_> = results.kernels.iter().map(|step| Both { first: step, second: &machine }).collect();

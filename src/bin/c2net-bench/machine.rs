@@ -24,6 +24,7 @@ pub struct Hardware {
 struct Versions {
     c2net: String,
     driver: Option<String>,
+    /// Only if something has needed it.
     cudnn: Option<String>,
     /// The CUDA that compiled the built-in kernels.
     kernels: Option<String>,
@@ -41,7 +42,7 @@ impl Machine {
         let versions = Versions {
             c2net: env!("CARGO_PKG_VERSION").into(),
             driver: cuda.map(|cuda| dotted(cuda.card.driver)),
-            cudnn: cuda.and_then(|_| libraries::cudnn().ok()).map(ToString::to_string),
+            cudnn: cuda.and(libraries::loaded_cudnn()).map(ToString::to_string),
             kernels: (cuda.is_some() && TOOLKIT > 0).then(|| dotted(TOOLKIT)),
         };
         Self { hardware, versions, commit: env!("C2NET_COMMIT").into() }
@@ -53,9 +54,9 @@ impl std::fmt::Display for Machine {
         let Self { hardware: Hardware { cpu, cores, gpu }, versions: Versions { c2net, driver, cudnn, .. }, commit } =
             self;
         write!(f, "c2net {c2net}, commit {commit}; {cpu}, {cores} cores")?;
-        match (gpu, driver, cudnn) {
-            (Some(gpu), Some(driver), Some(cudnn)) => write!(f, "; {gpu}, driver for CUDA {driver}, cuDNN {cudnn}"),
-            _ => Ok(()),
+        if let (Some(gpu), Some(driver)) = (gpu, driver) {
+            write!(f, "; {gpu}, driver for CUDA {driver}")?;
         }
+        cudnn.as_ref().map_or(Ok(()), |cudnn| write!(f, ", cuDNN {cudnn}"))
     }
 }

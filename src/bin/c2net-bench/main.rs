@@ -11,6 +11,7 @@ mod shared;
 mod work;
 
 use anyhow::Result;
+use c2net::classifier::Kernels;
 use c2net::engine::Device;
 use c2net::engine::device::cuda::CudaOptions;
 use c2net::engine::device::cuda::images::SOURCES;
@@ -69,15 +70,15 @@ impl Common {
                 return Err(c2net::Error::file(folder, "holds no .cu or .cuh file").into());
             }
         }
-        Ok(CudaOptions { edited_sources, name_layers: true, ..shared::tuned() })
+        Ok(CudaOptions { edited_sources, name_layers: true, ..self.device.cuda_options() })
     }
 
     fn require_card_for_kernels(&self, on_cuda: bool) -> Result<()> {
         if self.kernels.is_some() && !on_cuda { Err(usage("--kernels needs a CUDA device")) } else { Ok(()) }
     }
 
-    fn open(&self, options: CudaOptions) -> Result<Device> {
-        let device = self.device.open(options)?;
+    fn open(&self, options: CudaOptions, kernels: Kernels) -> Result<Device> {
+        let device = self.device.open(options, kernels)?;
         self.require_card_for_kernels(device.is_cuda()).map(|()| device)
     }
 }

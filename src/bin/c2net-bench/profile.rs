@@ -55,7 +55,7 @@ pub fn run(args: &Args, common: &Common) -> Result<ExitCode> {
     else {
         return Err(usage("a profile is of one backbone, size and batch"));
     };
-    let device = common.open(args.work.cuda_options(common)?)?;
+    let device = common.open(args.work.cuda_options(common)?, args.work.kernels(common))?;
     let model = args.work.model(form, &device, common.device.precision()?)?;
     let mut workload = Workload::new(&model, args.work.work(), precision, batch.into())?;
     let (subject, machine) = (args.work.subject(&model, workload.dtype, batch.into()), Machine::of(&device));

@@ -2,9 +2,9 @@
 
 use crate::Common;
 use crate::output::Format;
-use anyhow::Result;
+use anyhow::{Context, Result};
 use c2net::bench::{Ceilings, Work};
-use c2net::classifier::probe;
+use c2net::classifier::{Kernels, probe};
 use c2net::engine::device::cuda::CudaOptions;
 use c2net::engine::{DType, Device};
 use c2net::models::{Architecture, Backbone, Model, Precision};
@@ -86,6 +86,10 @@ impl WorkArgs {
         Ok(CudaOptions { graphs: !self.no_graph, ..common.cuda_options()? })
     }
 
+    pub fn kernels(&self, common: &Common) -> Kernels {
+        if self.work() == Work::Inference { common.device.inference_kernels() } else { Kernels::Cudnn }
+    }
+
     /// The backbones and sizes to sweep. With a model file there is one, which [`WorkArgs::model`] ignores.
     pub fn forms(&self) -> Vec<(Backbone, u16)> {
         self.backbone.iter().flat_map(|&backbone| self.size.iter().map(move |&size| (backbone, size))).collect()
@@ -97,11 +101,10 @@ impl WorkArgs {
         device: &Device,
         precision: Precision,
     ) -> c2net::Result<Model> {
-        let model = match &self.model {
+        match &self.model {
             Some(path) => Model::open(path, device),
             None => probe::model(Architecture::numbered(23, backbone, size.into()), device, precision),
-        }?;
-        crate::shared::settled_precision(precision, &model).map(|_| model)
+        }
     }
 
     pub fn subject(&self, model: &Model, dtype: DType, batch: usize) -> Subject {
@@ -164,12 +167,16 @@ fn ceilings(text: &str) -> Result<Ceilings> {
 
 impl CeilingArgs {
     pub fn get(&self, device: &Device, dtype: DType) -> Result<(Ceilings, String)> {
-        let ceilings = self.ceilings.map_or_else(|| Ceilings::measure(device, dtype), Ok)?;
+        let measure =
+            || Ceilings::measure(device, dtype).context("measuring the ceilings, which --ceilings can give instead");
+        let ceilings = self.ceilings.map_or_else(measure, Ok)?;
+        let is_derived = self.ceilings.is_none() && device.is_cuda() && dtype == DType::U8;
+        let remark = if is_derived { " (twice f16's)" } else { "" };
         let Ceilings { f32_gflops, convolution_gflops, gigabytes_per_second } = ceilings;
         let precision = Precision::from(dtype);
         let how = if self.ceilings.is_some() { "Given" } else { "Measured" };
         let line = format!(
-            "{how} ceilings: {f32_gflops:.0} GFLOP/s in f32, {convolution_gflops:.0} in {precision} convolutions, {gigabytes_per_second:.1} GB/s"
+            "{how} ceilings: {f32_gflops:.0} GFLOP/s in f32, {convolution_gflops:.0} in {precision} convolutions{remark}, {gigabytes_per_second:.1} GB/s"
         );
         Ok((ceilings, line))
     }

@@ -1,7 +1,8 @@
 use crate::bars::Bars;
 use crate::interrupt;
-use crate::shared::{DeviceArgs, say, table, tuned};
+use crate::shared::{DeviceArgs, say, table};
 use anyhow::Result;
+use c2net::classifier::Kernels;
 use c2net::report::Scores;
 use c2net::train::ablation::{Ablation, VARIANTS, Variant};
 use c2net::train::{Ending, Request};
@@ -107,7 +108,7 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
         names => names.iter().any(|name| name == variant.name),
     };
     let mut variants: Vec<_> = VARIANTS.iter().filter(wanted).map(|variant| (variant, Vec::new())).collect();
-    let (device, stop) = (device_args.open(tuned())?, interrupt::watch()?);
+    let (device, stop) = (device_args.open(device_args.cuda_options(), Kernels::Cudnn)?, interrupt::watch()?);
     // Seed by seed, so that a smaller --seeds can show a whole table early.
     for repeat in 0..args.seeds {
         for (variant, runs) in &mut variants {

@@ -1,6 +1,7 @@
 use crate::bars::Bars;
-use crate::shared::{DeviceArgs, say, tuned};
+use crate::shared::{DeviceArgs, say};
 use anyhow::Result;
+use c2net::classifier::Kernels;
 use c2net::synth::{Class, Look, POSES, Renders};
 use c2net::train::Request;
 use std::path::PathBuf;
@@ -17,7 +18,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
-    let (device, folder, run) = (device_args.open(tuned())?, args.out.join("renders"), args.out.join("run"));
+    let (device, folder, run) =
+        (device_args.open(device_args.cuda_options(), Kernels::Cudnn)?, args.out.join("renders"), args.out.join("run"));
     say("every ship in this demo is synthetic, so its accuracy says nothing about real imagery");
     if !folder.join(POSES).exists() {
         let (classes, count) = (&Class::fleet(), args.count as usize);

@@ -1,14 +1,26 @@
 use crate::shared::{DeviceArgs, table};
 use anyhow::Result;
-use c2net::classifier::{DeviceChoice, verify};
+use c2net::classifier::{DeviceChoice, Kernels, verify};
 use c2net::engine::Device;
 use c2net::engine::device::cpu::Isa;
 use c2net::engine::device::cuda::images::{IMAGES, TOOLKIT};
 use c2net::engine::device::cuda::libraries::{self, dotted};
-use c2net::engine::device::cuda::{Card, CudaOptions, nvrtc::Nvrtc};
+use c2net::engine::device::cuda::{Card, CudaOptions, Notices, nvrtc::Nvrtc};
+use c2net::engine::program::retry_failed_tiles;
 use c2net::models::pretrained;
 use std::io::Write;
 use std::process::ExitCode;
+use std::sync::Arc;
+
+/// Tests the card afresh, whatever is remembered of it.
+fn test_card(card: &Card, options: &CudaOptions, cpu: &Device, kernels: Kernels) -> Result<Device> {
+    let device = Device::cuda(card.ordinal, options.clone())?;
+    if kernels == Kernels::Own {
+        retry_failed_tiles(&device)?;
+    }
+    verify(&device, cpu, kernels)?;
+    Ok(device)
+}
 
 /// Fails only if the device that `--device` means cannot be used.
 pub fn run(args: &DeviceArgs) -> Result<ExitCode> {
@@ -20,8 +32,9 @@ pub fn run(args: &DeviceArgs) -> Result<ExitCode> {
         |tested: &Result<Device>| tested.as_ref().map_or_else(ToString::to_string, |_| "self-test passed".into());
 
     let cpu = args.cpu(args.threads())?;
-    let tested_cpu =
-        verify(&cpu, &Device::cpu_with(args.threads(), Isa::Portable)?).map(|()| cpu.clone()).map_err(Into::into);
+    let tested_cpu = verify(&cpu, &Device::cpu_with(args.threads(), Isa::Portable)?, Kernels::Own)
+        .map(|()| cpu.clone())
+        .map_err(Into::into);
     row("processor", Ok(format!("{cpu}: {}", outcome(&tested_cpu))));
     let targets = IMAGES
         .first()
@@ -44,18 +57,20 @@ pub fn run(args: &DeviceArgs) -> Result<ExitCode> {
     match Card::all() {
         Ok(cards) => {
             for card in cards {
-                let tested = Device::cuda(card.ordinal, CudaOptions::default())
-                    .map_err(Into::into)
-                    .and_then(|device| Ok(verify(&device, &cpu).map(|()| device)?));
-                let about = format!(
-                    "{}, sm_{}, {} MiB: {}",
-                    card.name,
-                    card.capability,
-                    card.memory_bytes >> 20,
-                    outcome(&tested)
+                let name = format!("cuda:{}", card.ordinal);
+                let options = CudaOptions { notices: Arc::new(Notices::default()), ..args.cuda_options() };
+                let [own, with_cudnn] =
+                    [Kernels::Own, Kernels::Cudnn].map(|kernels| test_card(&card, &options, &cpu, kernels));
+                row(
+                    &name,
+                    Ok(format!("{}, sm_{}, {} MiB", card.name, card.limits.capability, card.memory_bytes >> 20)),
                 );
-                row(&format!("cuda:{}", card.ordinal), Ok(about));
-                tested_cards.push(tested.ok());
+                row("  f16, bf16 and int8", Ok(outcome(&own)));
+                row("  training and f32", Ok(outcome(&with_cudnn)));
+                for notice in options.notices.all() {
+                    row("", Ok(notice));
+                }
+                tested_cards.push(if args.inference_kernels() == Kernels::Own { own.ok() } else { with_cudnn.ok() });
             }
         }
         Err(cause) if libraries::driver_version().is_ok() => row("cuda", Err(cause.to_string())),

@@ -1,9 +1,9 @@
 use crate::bars::Bars;
-use crate::shared::{DeviceArgs, say, settled_precision, table, tuned};
+use crate::shared::{DeviceArgs, say, table};
 use anyhow::Result;
 use c2net::classifier::{Session, SessionOptions};
 use c2net::data::{DataSet, Sample};
-use c2net::models::{Branch, Model};
+use c2net::models::{Branch, Model, Precision};
 use c2net::report::{Findings, Report, Scores, percent};
 use std::io::Write;
 use std::path::PathBuf;
@@ -40,7 +40,8 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
     let split = test.or(validation).or(train.take_if(|_| !is_split));
     let split =
         split.ok_or_else(|| c2net::Error::file(&args.data, "has no test or val folder; name the folder to score"))?;
-    let model = Model::open(&args.model, &device_args.open(tuned())?)?;
+    let model =
+        Model::open(&args.model, &device_args.open(device_args.cuda_options(), device_args.inference_kernels())?)?;
     let samples = split.samples(&model.architecture().classes, "the model")?;
     let options = SessionOptions {
         precision: device_args.precision()?,
@@ -50,7 +51,7 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
         details: args.report.is_some(),
         ..SessionOptions::default()
     };
-    say(&format!("scoring {} in {}", split.folder.display(), settled_precision(options.precision, &model)?));
+    say(&format!("scoring {} in {}", split.folder.display(), Precision::from(options.precision.for_model(&model)?)));
     let (mut session, bars) = (Session::new(&model, options)?, Bars::default());
     let mut findings = Findings::gather(&model, &mut session, &samples, &args.data, &bars)?;
     let scores = &findings.scores;

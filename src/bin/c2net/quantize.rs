@@ -1,8 +1,8 @@
 use crate::bars::Bars;
-use crate::shared::{DeviceArgs, say, table, tuned, usage};
+use crate::shared::{DeviceArgs, say, table, usage};
 use anyhow::Result;
 use c2net::Error;
-use c2net::classifier::{Session, SessionOptions, calibrate};
+use c2net::classifier::{Kernels, Session, SessionOptions, calibrate};
 use c2net::data::{DataSet, Reading, Sample, read_chip};
 use c2net::engine::random::Stream;
 use c2net::models::{Model, Precision};
@@ -53,7 +53,7 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
     let (data, bars) = (DataSet::read(&args.data)?, Bars::default());
     let train = data.train.ok_or_else(|| Error::file(&args.data, "has no train folder to calibrate on"))?;
     let scored = data.test.as_ref().or(data.validation.as_ref()).unwrap_or(&train);
-    let model = Model::load(&args.model, &device_args.open(tuned())?)?;
+    let model = Model::load(&args.model, &device_args.open(device_args.cuda_options(), Kernels::Cudnn)?)?;
     if model.is_int8() {
         return Err(Error::file(&args.model, "is already int8").into());
     }
@@ -78,8 +78,7 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
     );
     bars.end();
     let (steps, before) = (steps?, predict(&model, Precision::F32)?);
-    let cpu = if model.device().is_cuda() { device_args.cpu(device_args.threads())? } else { model.device().clone() };
-    let model = Model::load(&args.model, &cpu)?.quantized(steps)?;
+    let model = Model::load(&args.model, model.device())?.quantized(steps)?;
     let after = predict(&model, Precision::Int8)?;
     model.save(&args.out)?;
     say(&format!(

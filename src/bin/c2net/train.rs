@@ -1,7 +1,8 @@
 use crate::bars::Bars;
 use crate::interrupt;
-use crate::shared::{DeviceArgs, say, tuned};
+use crate::shared::{DeviceArgs, say};
 use anyhow::Result;
+use c2net::classifier::Kernels;
 use c2net::engine::Device;
 use c2net::models::{Backbone, HeadKind};
 use c2net::train::{OptimizerKind, Preset, Request, Settings, Training};
@@ -90,7 +91,12 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
     let given = args.options.given()?;
     let request =
         Request { data: &args.data, out: &args.out, given, resume: args.resume, offline: device_args.offline };
-    train(request, device_args, &device_args.open(tuned())?, "the same command with --resume")
+    train(
+        request,
+        device_args,
+        &device_args.open(device_args.cuda_options(), Kernels::Cudnn)?,
+        "the same command with --resume",
+    )
 }
 
 pub fn with_precision(mut given: toml::Table, device_args: &DeviceArgs) -> Result<toml::Table> {

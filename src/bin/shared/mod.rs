@@ -1,13 +1,14 @@
 //! What the two programs have in common: the options that choose a device, messages, and the exit status.
 
 use anyhow::Result;
-use c2net::classifier::{Chosen, DeviceChoice, PlanFile};
+use c2net::classifier::{Chosen, DeviceChoice, Kernels, TuningFile};
 use c2net::engine::Device;
 use c2net::engine::device::cpu::Isa;
-use c2net::engine::device::cuda::CudaOptions;
-use c2net::models::{Model, Precision};
+use c2net::engine::device::cuda::{Convolutions, CudaOptions, Notices};
+use c2net::models::Precision;
 use std::io::Write;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Device")]
@@ -18,6 +19,9 @@ pub struct DeviceArgs {
     /// The type that the backbone computes in [default: auto]
     #[arg(long, global = true, value_delimiter = ',')]
     pub precision: Vec<Precision>,
+    /// Whose convolutions a GPU runs
+    #[arg(long, global = true, default_value = "auto")]
+    pub convolutions: Convolutions,
     /// CPU threads [default: all cores]
     #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
@@ -52,30 +56,31 @@ impl DeviceArgs {
         Ok(rayon::ThreadPoolBuilder::new().num_threads(self.threads()).build_global()?)
     }
 
+    /// A card checks and times its kernels, remembers the results, and says what it passes over.
+    pub fn cuda_options(&self) -> CudaOptions {
+        CudaOptions {
+            convolutions: self.convolutions,
+            notices: Arc::new(Notices::told_to(say)),
+            ..TuningFile::options()
+        }
+    }
+
+    /// What a classifier's inference needs, at every precision that was asked for.
+    pub fn inference_kernels(&self) -> Kernels {
+        let needs_cudnn = self.precision.iter().any(|&precision| Kernels::for_inference(precision) == Kernels::Cudnn);
+        if needs_cudnn { Kernels::Cudnn } else { Kernels::Own }
+    }
+
     /// Says what `auto` chose.
-    pub fn open(&self, options: CudaOptions) -> Result<Device> {
+    pub fn open(&self, options: CudaOptions, kernels: Kernels) -> Result<Device> {
         self.start_threads()?;
-        let Chosen { device, passed_over } = self.device.open(self.cpu(self.threads())?, options)?;
+        let Chosen { device, passed_over } = self.device.open(self.cpu(self.threads())?, options, kernels)?;
         if self.device == DeviceChoice::Auto {
             let why = passed_over.map(|cause| format!("; the GPU was passed over: {cause}")).unwrap_or_default();
             say(&format!("device: {device}{why}"));
         }
         Ok(device)
     }
-}
-
-/// What `asked` comes to for `model`. It says so if an int8 model cannot run as one.
-pub fn settled_precision(asked: Precision, model: &Model) -> c2net::Result<Precision> {
-    let settled = asked.for_model(model)?.into();
-    if model.is_int8() && model.device().is_cuda() {
-        say(&format!("int8 runs only on the CPU, so on CUDA this model's weights run in {settled}"));
-    }
-    Ok(settled)
-}
-
-/// cuDNN's engines are timed, and the winners cached.
-pub fn tuned() -> CudaOptions {
-    CudaOptions { plan_cache: Some(std::sync::Arc::new(PlanFile::default())), ..CudaOptions::default() }
 }
 
 /// An error that ends with status 2.

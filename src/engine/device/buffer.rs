@@ -81,6 +81,13 @@ impl Buffer {
         failure.into_inner().map_or(Ok(()), Err)
     }
 
+    /// On a card, for timing. It does nothing on the CPU, whose speed does not depend on the values.
+    pub fn fill_with_noise(&self, offset: usize, bytes: usize) -> Result<()> {
+        assert!(offset + bytes <= self.bytes);
+        let _turn = self.device.take_turn();
+        self.device.as_cuda().map_or(Ok(()), |cuda| cuda.fill_with_noise(self.address() + offset, bytes))
+    }
+
     pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
         assert!(offset + bytes.len() <= self.bytes);
         let _turn = self.device.take_turn();

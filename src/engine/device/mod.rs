@@ -74,7 +74,7 @@ impl Device {
         match self.backend() {
             Backend::Cpu(cpu) if cpu.isa() != Isa::Avx512Bf16 => DType::F32,
             // On Jetson Orin, cuDNN's fused engines use the tensor cores only in f16.
-            Backend::Cuda(cuda) if cuda.card.capability == 87 && !training => DType::F16,
+            Backend::Cuda(cuda) if cuda.card.limits.capability == 87 && !training => DType::F16,
             _ => DType::Bf16,
         }
     }

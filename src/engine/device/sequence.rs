@@ -50,11 +50,13 @@ pub(crate) struct Operand {
     pub address: usize,
     pub elements: usize,
     pub dtype: DType,
+    /// No step of the same sequence writes it.
+    pub is_constant: bool,
 }
 
 impl Operand {
     pub fn new(spec: &Spec, address: usize) -> Self {
-        Self { address, elements: spec.elements(), dtype: spec.dtype }
+        Self { address, elements: spec.elements(), dtype: spec.dtype, is_constant: false }
     }
 
     pub fn memory(&self) -> std::ops::Range<usize> {
@@ -134,6 +136,12 @@ impl Sequence {
             Backend::Cuda(cuda) => self.on_cuda.run(cuda)?,
         }
         Ok(())
+    }
+
+    /// On CUDA, the device's seconds for so many runs in a row.
+    pub fn time_on_card(&mut self, runs: usize) -> Result<f64> {
+        let _turn = self.device.take_turn();
+        self.device.as_cuda().map_or(Ok(0.0), |cuda| self.on_cuda.time(cuda, runs))
     }
 
     /// Runs to the end, and gives the seconds of each step.

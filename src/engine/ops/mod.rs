@@ -25,3 +25,4 @@ pub mod refine;
 pub mod region;
 pub mod spectral;
 pub mod strip;
+pub mod tiled;

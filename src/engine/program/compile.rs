@@ -13,14 +13,19 @@ use std::sync::Arc;
 
 /// The kernels that compute a tape's outputs and state updates on `target`.
 pub fn lower(mut tape: Tape, target: Target) -> Lowering {
-    drop_dead_ops(&mut tape);
-    fuse(&mut tape);
+    simplify(&mut tape);
     let mut lowering = Lowering { target, layer: Arc::default(), values: tape.values, steps: Vec::new() };
     for node in &tape.nodes {
         lowering.layer = node.layer.clone();
         node.op.lower(node, &mut lowering);
     }
     lowering
+}
+
+/// Drops dead ops, and fuses the rest.
+pub(super) fn simplify(tape: &mut Tape) {
+    drop_dead_ops(tape);
+    fuse(tape);
 }
 
 fn drop_dead_ops(tape: &mut Tape) {
@@ -43,6 +48,7 @@ fn isolated_place(device: &Device, bytes: usize) -> Result<Place> {
     Ok(Place::Buffer(Arc::new(buffer), 0))
 }
 
+/// On CUDA the tapes have been through the tuner.
 pub(super) fn compile(
     device: &Device,
     tapes: Vec<Tape>,
@@ -86,10 +92,12 @@ pub(super) fn compile(
         planned.push(Planned::new(device, values, replayed, outputs)?);
     }
 
-    drop(shared);
+    if let Some(mut shared) = shared {
+        shared.derive_new()?;
+    }
     own.refresh()?;
     let places: Vec<Vec<Place>> = match placement {
-        Placement::Arena => {
+        Placement::Arena | Placement::Unstaged => {
             let layouts: Vec<_> = planned.iter().map(|variant| arena::place(&variant.lifetimes)).collect();
             let arena = Arc::new(Buffer::zeros(device, layouts.iter().map(|layout| layout.1).max().unwrap_or(0))?);
             let in_arena = |offset| Place::Buffer(arena.clone(), offset);
@@ -105,7 +113,7 @@ pub(super) fn compile(
     let variants: Vec<Variant> = variants.collect::<Result<_>>()?;
     let staging = match placement {
         Placement::Arena => Ports::staging(device, variants.iter().map(|variant| &variant.ports))?,
-        Placement::Isolated => None,
+        Placement::Unstaged | Placement::Isolated => None,
     };
     Ok(Program { staging, variants, selected: 0, derived: own, written })
 }

@@ -24,7 +24,9 @@ pub struct Derived {
     known: HashMap<(String, Vec<usize>), usize>,
     /// The sum of the inputs' versions when they last ran.
     version: Option<u64>,
-    /// It will not run again.
+    /// How many of the list have run.
+    derived: usize,
+    /// Its inputs are gone, so it can take no more.
     sealed: bool,
 }
 
@@ -33,8 +35,14 @@ pub struct Derived {
 pub(crate) struct SharedWeights(Mutex<Derived>);
 
 impl SharedWeights {
-    /// The programs may need no weights that `tape` does not.
-    pub fn new(device: &Device, tape: Tape) -> Result<Self> {
+    /// Each program adds the weights that it needs.
+    pub(super) fn empty(device: &Device) -> Self {
+        Self(Mutex::new(Derived::new(device)))
+    }
+
+    /// With the weights that `tape` needs. On the CPU, which then lets go of the model's file, programs may need no others.
+    /// On a card they may, since another batch may be given to cuDNN, whose filters lie in another order.
+    pub(super) fn of_settled(device: &Device, tape: Tape) -> Result<Self> {
         let (Lowering { mut values, steps, .. }, mut derived) =
             (super::lower(tape, Target::of(device)), Derived::new(device));
         for step in steps {
@@ -44,7 +52,7 @@ impl SharedWeights {
         }
         derived.refresh().and_then(|()| device.wait())?;
         derived.list.iter().flat_map(|derivation| &derivation.inputs).for_each(State::abandon);
-        derived.sealed = true;
+        derived.sealed = !device.is_cuda();
         Ok(Self(Mutex::new(derived)))
     }
 
@@ -61,6 +69,7 @@ impl Derived {
             list: Vec::new(),
             known: HashMap::new(),
             version: None,
+            derived: 0,
             sealed: false,
         }
     }
@@ -108,6 +117,18 @@ impl Derived {
             self.bound.insert(bound).0.run()?;
         }
         self.version = version;
+        self.derived = self.list.len();
+        Ok(())
+    }
+
+    /// Runs to their end only the kernels that have never run, since other devices may be reading what the rest made.
+    pub fn derive_new(&mut self) -> Result<()> {
+        if self.derived < self.list.len() {
+            let (mut sequence, _scratch) = self.bind(&self.list[self.derived..], None)?;
+            sequence.run()?;
+            self.device.wait()?;
+            self.derived = self.list.len();
+        }
         Ok(())
     }
 

@@ -18,10 +18,7 @@ pub fn fuse(tape: &mut Tape) {
 
 /// A merged node takes the later one's place, where all of its inputs exist.
 fn apply(tape: &mut Tape, merge: Rule) {
-    let mut readers = vec![0; tape.values.len()];
-    for tensor in tape.nodes.iter().flat_map(|node| &node.inputs).chain(&tape.outputs) {
-        readers[tensor.id] += 1;
-    }
+    let readers = tape.readers();
     let mut producers = vec![None; tape.values.len()];
     let mut last_update = vec![None; tape.values.len()];
     let mut nodes: Vec<Option<Node>> = Vec::new();

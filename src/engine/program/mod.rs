@@ -8,18 +8,20 @@ mod fuse;
 mod order;
 mod plan;
 mod ports;
+mod tuner;
 
 pub use compile::lower;
 pub(crate) use derived::SharedWeights;
 pub use describe::StepInfo;
 pub use fuse::fuse;
+pub use tuner::retry_failed_tiles;
 
 use super::device::cuda::{Slot, Staging};
 use super::device::{Buffer, Sequence};
 use super::error::{Result, require};
 use super::tape::Value;
 use super::tensor::Element;
-use super::{Device, Error, HostTensor, Spec, State, Tape, Tensor};
+use super::{DType, Device, Error, HostTensor, Spec, State, Tape, Tensor};
 use derived::Derived;
 use ports::Ports;
 use std::collections::HashMap;
@@ -29,6 +31,8 @@ use std::sync::Arc;
 pub enum Placement {
     /// Tensors that are never alive together share memory.
     Arena,
+    /// The same, without the pinned memory that inputs and outputs pass through. It is for timing.
+    Unstaged,
     /// For checks: each tensor is an allocation of its own, filled with NaN, so that sanitizers see overruns.
     Isolated,
 }
@@ -69,6 +73,13 @@ pub struct Program {
     written: Vec<State>,
 }
 
+impl SharedWeights {
+    /// See [`SharedWeights::of_settled`].
+    pub fn new(device: &Device, tape: Tape) -> Result<Self> {
+        Self::of_settled(device, tuner::settle(device, tape)?)
+    }
+}
+
 impl Program {
     pub fn new(device: &Device, tape: Tape) -> Result<Self> {
         Self::with_variants(device, vec![tape], Placement::Arena)
@@ -76,12 +87,12 @@ impl Program {
 
     /// Compiles tapes that share one arena and their derived weights, such as one model at several batch sizes.
     pub fn with_variants(device: &Device, tapes: Vec<Tape>, placement: Placement) -> Result<Self> {
-        compile::compile(device, tapes, placement, None)
+        compile::compile(device, tuner::settle_all(device, tapes)?, placement, None)
     }
 
     /// For a sibling of the device that holds the weights.
     pub(crate) fn sharing(device: &Device, tapes: Vec<Tape>, weights: &SharedWeights) -> Result<Self> {
-        compile::compile(device, tapes, Placement::Arena, Some(weights))
+        compile::compile(device, tuner::settle_all(device, tapes)?, Placement::Arena, Some(weights))
     }
 
     /// Chooses the tape that later calls refer to. The inputs and outputs of the others are lost.
@@ -121,6 +132,23 @@ impl Program {
     /// Replays the program to the end, and gives the seconds of each of its [`Program::steps`].
     pub fn run_timed(&mut self) -> Result<Vec<f64>> {
         self.replay(Sequence::run_timed)
+    }
+
+    /// On a card, the device's seconds for so many replays in a row.
+    fn time_on_card(&mut self, replays: usize) -> Result<f64> {
+        self.replay(|sequence| sequence.time_on_card(replays))
+    }
+
+    /// For timing. Whole words are left at zero, since they may be indices.
+    fn fill_inputs_with_noise(&self) -> Result<()> {
+        let variant = &self.variants[self.selected];
+        for (value, place) in variant.values.iter().zip(&variant.places) {
+            if value.is_input() && value.spec.dtype != DType::U32 {
+                let (buffer, offset) = place.locate();
+                buffer.fill_with_noise(offset, value.spec.bytes())?;
+            }
+        }
+        Ok(())
     }
 
     fn replay<T>(&mut self, run: impl FnOnce(&mut Sequence) -> Result<T>) -> Result<T> {

@@ -7,6 +7,7 @@ use super::{Place, StepInfo, Variant};
 use crate::engine::device::{Operand, Operands, Prepared, Sequence};
 use crate::engine::tape::{Step, Value};
 use crate::engine::{Device, Result, Tensor};
+use std::collections::HashSet;
 
 /// Memory that is reused at once would make every step of a CUDA graph wait for the one before. So there, a tensor up
 /// to this size keeps its memory for so many more steps.
@@ -83,8 +84,14 @@ impl Planned {
             }
         }
         let (mut sequence, mut steps, mut footprints) = (Sequence::new(device), Vec::new(), Vec::new());
+        let updated = self.steps.iter().flat_map(|(step, _)| &step.updated);
+        let updated: HashSet<usize> = updated.map(|tensor| tensor.id).collect();
+        let operand = |tensor: &Tensor| {
+            let value = &self.values[tensor.id];
+            let is_constant = value.state().is_some() && !updated.contains(&tensor.id);
+            Operand { is_constant, ..Operand::new(&value.spec, places[tensor.id].address()) }
+        };
         for ((step, prepared), scratch) in self.steps.into_iter().zip(&places[self.values.len()..]) {
-            let operand = |tensor: &Tensor| Operand::new(&self.values[tensor.id].spec, places[tensor.id].address());
             let (memory, scratch) = (|tensor| operand(tensor).memory(), scratch.address());
             let written = step.outputs.iter().chain(&step.updated).map(memory);
             footprints.push(Footprint {

@@ -3,6 +3,7 @@
 use super::{Node, Source, Tensor, Value};
 use crate::engine::Spec;
 use crate::engine::device::cpu::Isa;
+use crate::engine::device::cuda::Limits;
 use crate::engine::device::{Backend, Device, Kernel};
 use std::sync::Arc;
 
@@ -10,14 +11,14 @@ use std::sync::Arc;
 #[derive(Clone, Copy, Debug)]
 pub enum Target {
     Cpu(Isa),
-    Cuda,
+    Cuda(Limits),
 }
 
 impl Target {
     pub fn of(device: &Device) -> Self {
         match device.backend() {
             Backend::Cpu(cpu) => Self::Cpu(cpu.isa()),
-            Backend::Cuda(_) => Self::Cuda,
+            Backend::Cuda(cuda) => Self::Cuda(cuda.card.limits),
         }
     }
 }
@@ -55,6 +56,13 @@ impl Lowering {
         current
             .find(|step| ids(&step.inputs) == inputs && format!("{:?}", step.kernel) == work)
             .map(|step| step.outputs.clone())
+    }
+
+    /// A step whose outputs are new tensors, which it returns.
+    pub fn push_temporaries(&mut self, kernel: impl Kernel, inputs: Vec<Tensor>, outputs: Vec<Spec>) -> Vec<Tensor> {
+        let outputs: Vec<Tensor> = outputs.into_iter().map(|spec| self.temporary(spec)).collect();
+        self.push(kernel, inputs, outputs.clone());
+        outputs
     }
 
     pub fn push(&mut self, kernel: impl Kernel, inputs: Vec<Tensor>, outputs: Vec<Tensor>) {

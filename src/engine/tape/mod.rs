@@ -3,10 +3,12 @@
 mod backward;
 mod lower;
 mod op;
+mod verdict;
 
 pub use backward::Backward;
 pub use lower::{Lower, Lowering, Step, Target};
-pub use op::{Domain, Op, Reference, Values, formula, table};
+pub use op::{Domain, Op, Reference, Values, formula, table, values_of};
+pub use verdict::{Tolerance, Verdict};
 
 use super::error::{Result, require};
 use super::{DType, Spec, State};
@@ -119,6 +121,22 @@ impl Tape {
 
     pub fn spec(&self, tensor: Tensor) -> &Spec {
         &self.values[tensor.id].spec
+    }
+
+    /// How many times each value is read, by an op or by the host.
+    pub(crate) fn readers(&self) -> Vec<usize> {
+        let mut readers = vec![0; self.values.len()];
+        for tensor in self.nodes.iter().flat_map(|node| &node.inputs).chain(&self.outputs) {
+            readers[tensor.id] += 1;
+        }
+        readers
+    }
+
+    /// The values that the first op to read `tensor` takes there.
+    pub(crate) fn domain_of(&self, tensor: Tensor) -> Domain {
+        let reads =
+            |node: &Node| node.inputs.iter().position(|input| input.id == tensor.id).map(|at| node.op.domain(at));
+        self.nodes.iter().find_map(reads).unwrap_or(Domain::Signed(1.0))
     }
 
     pub fn nodes(&self) -> &[Node] {

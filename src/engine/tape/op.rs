@@ -1,5 +1,6 @@
 use super::{Backward, Lower, Tape, Tensor};
-use crate::engine::{Error, Result};
+use crate::engine::random::Stream;
+use crate::engine::{Error, HostTensor, Result, Spec};
 use std::any::Any;
 use std::fmt::Debug;
 use std::rc::Rc;
@@ -28,6 +29,10 @@ pub fn table(elements: Vec<f64>) -> Values {
     formula(move |index| elements[index])
 }
 
+pub fn values_of(tensor: HostTensor) -> Values {
+    formula(move |index| tensor.get(index))
+}
+
 /// The values that an input may hold.
 #[derive(Clone, Copy, Debug)]
 pub enum Domain {
@@ -41,6 +46,17 @@ pub enum Domain {
     Saved,
 }
 
+impl Domain {
+    /// Random contents for an input.
+    pub fn draw(self, spec: &Spec, stream: Stream) -> HostTensor {
+        HostTensor::from_fn(spec.clone(), |index| match self {
+            Self::Signed(scale) => scale * f64::from(stream.symmetric(index)),
+            Self::Below(bound) => (((stream.bits(index) >> 32) * bound as u64) >> 32) as f64,
+            Self::Positive | Self::Saved => 0.05 + 0.95 * f64::from(stream.uniform(index)),
+        })
+    }
+}
+
 /// An op's definition in plain f64, which every device is checked against.
 pub trait Reference {
     /// The outputs, and then the new contents of the inputs that the op updates.
@@ -48,5 +64,10 @@ pub trait Reference {
 
     fn domain(&self, _input: usize) -> Domain {
         Domain::Signed(1.0)
+    }
+
+    /// How far a result in whole numbers may lie from its exact value. The default allows either side of a near tie.
+    fn rounding(&self) -> f64 {
+        0.501
     }
 }

@@ -1,7 +1,8 @@
 //! What `check` runs, in an order that the supervisor and its workers agree on.
 
 use anyhow::Result;
-use c2net::check::{Case, Verdict, WholeModel, model_cases, small_cases, tape_cases};
+use c2net::check::{Case, Verdict, WholeModel, model_cases, small_cases, tape_cases, tile_cases};
+use c2net::engine::device::cuda::Limits;
 use c2net::engine::{DType, Device};
 use c2net::models::Backbone::{Resnet18, Resnet50};
 use c2net::models::Precision::{Bf16, F16, F32, Int8};
@@ -12,6 +13,8 @@ use c2net::synth::{Preset, Stage, tapes};
 pub enum Group {
     /// Every op at small and odd sizes
     Ops,
+    /// Every tile of our own convolutions that the GPU can run
+    Tiles,
     /// A tiny model, whole
     Tiny,
     /// Every op of ResNet-50 at 224 and ResNet-18 at 128, at its real size
@@ -35,7 +38,7 @@ impl Item {
         }
     }
 
-    pub fn check(&self, device: &Device, cpu: &Device) -> Result<Verdict> {
+    pub fn check(&self, device: &Device, cpu: &Device) -> c2net::Result<Verdict> {
         Ok(match self {
             Self::Case(case) => case.check(device)?,
             Self::Whole(model) => model.check(device, cpu)?,
@@ -44,7 +47,8 @@ impl Item {
 }
 
 fn whole(architecture: &Architecture, batch: usize, steps: u64, on_cuda: bool) -> Vec<Item> {
-    let precisions = [F32, Bf16].into_iter().chain((steps == 0).then_some(if on_cuda { F16 } else { Int8 }));
+    let only_for_inference: &[_] = if on_cuda { &[F16, Int8] } else { &[Int8] };
+    let precisions = [F32, Bf16].into_iter().chain(only_for_inference.iter().copied().filter(|_| steps == 0));
     precisions
         .map(|precision| Item::Whole(WholeModel { architecture: architecture.clone(), precision, batch, steps }))
         .collect()
@@ -55,22 +59,33 @@ impl Group {
         clap::ValueEnum::to_possible_value(&self).map_or(String::new(), |value| value.get_name().into())
     }
 
-    pub fn items(self, on_cuda: bool) -> Result<Vec<Item>> {
+    /// `card` is `None` for the CPU.
+    pub fn items(self, card: Option<Limits>) -> Result<Vec<Item>> {
+        let on_cuda = card.is_some();
         let [tiny, small, full] = [(Resnet18, 48), (Resnet18, 128), (Resnet50, 224)]
             .map(|(backbone, size)| Architecture::numbered(23, backbone, size));
         let linear = Architecture { head: HeadKind::Linear, ..tiny.clone() };
         let whole = |architecture, batch, steps| whole(architecture, batch, steps, on_cuda);
         Ok(match self {
             Self::Ops => small_cases(on_cuda).into_iter().map(Item::Case).collect(),
+            Self::Tiles => card.into_iter().flat_map(tile_cases).map(Item::Case).collect(),
             // Three steps, because CUDA's first is eager, its second captures a graph and its third replays it.
             Self::Tiny => {
                 [whole(&tiny, 2, 0), whole(&linear, 1, 0), whole(&tiny, 3, 3)].into_iter().flatten().collect()
             }
             Self::Shapes => {
-                let sets = [(&full, DType::Bf16, 16), (&full, DType::F32, 1), (&small, DType::Bf16, 3)];
-                let sets = sets.into_iter().chain([(&full, if on_cuda { DType::F16 } else { DType::U8 }, 1)]);
+                let mut sets = vec![
+                    (&full, DType::Bf16, 16),
+                    (&full, DType::F32, 1),
+                    (&small, DType::Bf16, 3),
+                    (&full, DType::U8, 1),
+                ];
+                if on_cuda {
+                    sets.extend([(&full, DType::F16, 1), (&full, DType::U8, 4)]);
+                }
                 let cases = sets
-                    .map(|(model, dtype, batch)| model_cases(model, dtype, batch))
+                    .into_iter()
+                    .map(|(model, dtype, batch)| model_cases(model, dtype, batch, on_cuda))
                     .collect::<c2net::Result<Vec<_>>>()?;
                 cases.into_iter().flatten().map(Item::Case).collect()
             }

@@ -6,7 +6,7 @@ mod worker;
 use crate::Common;
 use crate::shared::{say, table, usage};
 use anyhow::{Result, bail};
-use c2net::classifier::DeviceChoice;
+use c2net::classifier::{DeviceChoice, Kernels};
 use c2net::engine::device::cuda::libraries;
 use list::{Group, Item};
 use serde::Serialize;
@@ -28,7 +28,7 @@ pub struct Args {
     /// Only the cases whose names contain this
     filter: Option<String>,
     /// Only these groups
-    #[arg(long, value_delimiter = ',', default_value = "ops,tiny,shapes,models,synth")]
+    #[arg(long, value_delimiter = ',', default_value = "ops,tiles,tiny,shapes,models,synth")]
     groups: Vec<Group>,
     /// Where to write every result, with the card's cuDNN description
     #[arg(long, value_name = "FILE.json", default_value = "c2net-check.json")]
@@ -36,7 +36,7 @@ pub struct Args {
     /// The seconds after which a case counts as hung
     #[arg(long, value_name = "S", default_value = "60")]
     timeout: u32,
-    /// Check the cuDNN engines that win their timings, instead of the heuristic's first; slower
+    /// Check the tiles and cuDNN engines that win their timings, instead of the likeliest; slower
     #[arg(long)]
     tune: bool,
 }
@@ -60,7 +60,7 @@ struct Results {
 impl Results {
     fn add(&mut self, items: &[(Group, Item)], outcome: Outcome) {
         let (group, item) = &items[self.cases.len()];
-        if outcome.status != Status::Passed {
+        if outcome.status.is_failure() {
             say(&format!("FAILED {}: {}", item.name(), outcome.detail));
         }
         self.cases.push(Row { group: group.name(), name: item.name(), outcome });
@@ -116,23 +116,31 @@ impl Results {
     }
 
     fn summary(&self, groups: &[Group]) -> String {
-        let mut rows =
-            vec![["group", "passed", "failed", "crashed", "worst error/tolerance", "seconds"].map(String::from).into()];
+        let mut rows = vec![
+            ["group", "passed", "failed", "crashed", "skipped", "worst error/tolerance", "seconds"]
+                .map(String::from)
+                .into(),
+        ];
         for group in groups.iter().map(|group| group.name()) {
             let outcomes = || self.cases.iter().filter(|row| row.group == group).map(|row| &row.outcome);
-            let counts = [Status::Passed, Status::Failed, Status::Crashed]
+            let counts = [Status::Passed, Status::Failed, Status::Crashed, Status::Skipped]
                 .map(|status| outcomes().filter(|outcome| outcome.status == status).count().to_string());
-            let worst = outcomes().map(|outcome| outcome.error.unwrap_or(f64::INFINITY)).fold(0.0, f64::max);
+            let ran = outcomes().filter(|outcome| outcome.status != Status::Skipped);
+            let worst = ran.map(|outcome| outcome.error.unwrap_or(f64::INFINITY)).fold(0.0, f64::max);
             let seconds = outcomes().fold(0.0, |total, outcome| total + outcome.seconds);
             rows.push(
                 [std::slice::from_ref(&group), &counts, &[format!("{worst:.2}"), format!("{seconds:.1}")]].concat(),
             );
         }
-        let failures: Vec<&Row> = self.cases.iter().filter(|row| row.outcome.status != Status::Passed).collect();
+        let failures: Vec<&Row> = self.cases.iter().filter(|row| row.outcome.status.is_failure()).collect();
         let named: String = failures.iter().take(FAILURES_SHOWN).map(|row| format!("failed: {}\n", row.name)).collect();
         let device = self.card.as_ref().map_or("", |card| &card.device);
-        let (failed, passed) = (failures.len(), self.cases.len() - failures.len());
-        format!("{named}{}{passed} passed and {failed} failed on {device} in {:.0} s\n", table(&rows, 1), self.seconds)
+        let skipped: Vec<&Row> = self.cases.iter().filter(|row| row.outcome.status == Status::Skipped).collect();
+        let why = skipped.first().map(|row| format!("{} were skipped: {}\n", skipped.len(), row.outcome.detail));
+        let failed = failures.len();
+        let passed = self.cases.len() - failed - skipped.len();
+        let total = format!("{passed} passed and {failed} failed on {device} in {:.0} s\n", self.seconds);
+        [named, table(&rows, 1), why.unwrap_or_default(), total].concat()
     }
 }
 
@@ -149,20 +157,25 @@ pub fn run(args: &Args, common: &Common) -> Result<ExitCode> {
         other => other,
     };
     let mut options = common.cuda_options()?;
-    options.plan_cache.take_if(|_| !args.tune);
+    options.cache.take_if(|_| !args.tune);
     common.require_card_for_kernels(choice != DeviceChoice::Cpu)?;
+    // The supervisor must list the same tiles as its workers, but leaves it to them to open the card.
+    let card = match choice {
+        DeviceChoice::Cuda(ordinal) => Some(c2net::engine::device::cuda::Card::at(ordinal)?.limits),
+        _ => None,
+    };
     let mut items = Vec::new();
     for &group in &args.groups {
         let wanted =
             |item: &Item| item.name().to_lowercase().contains(&args.filter.as_deref().unwrap_or("").to_lowercase());
-        items.extend(group.items(choice != DeviceChoice::Cpu)?.into_iter().filter(wanted).map(|item| (group, item)));
+        items.extend(group.items(card)?.into_iter().filter(wanted).map(|item| (group, item)));
     }
     if items.is_empty() {
         return Err(usage("no case has such a name"));
     }
     if let Ok(first) = std::env::var(WORKER_VARIABLE) {
         let cpu = || common.device.cpu(common.device.threads());
-        let device = choice.open(cpu()?, options)?.device;
+        let device = choice.open(cpu()?, options, Kernels::Own)?.device;
         return worker::run(items.iter().skip(first.parse()?).map(|(_, item)| item), &device, &cpu()?)
             .map(|()| ExitCode::SUCCESS);
     }
@@ -180,9 +193,6 @@ pub fn run(args: &Args, common: &Common) -> Result<ExitCode> {
         written?;
     }
     supervised?;
-    Ok(if results.cases.iter().all(|row| row.outcome.status == Status::Passed) {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    })
+    let has_failed = results.cases.iter().any(|row| row.outcome.status.is_failure());
+    Ok(if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

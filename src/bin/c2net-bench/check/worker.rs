@@ -3,7 +3,7 @@
 use super::list::Item;
 use crate::machine::Machine;
 use anyhow::Result;
-use c2net::engine::Device;
+use c2net::engine::{Device, Error};
 use serde::{Deserialize, Serialize};
 use std::io::Write;
 use std::time::Instant;
@@ -28,8 +28,16 @@ pub struct Card {
 pub enum Status {
     Passed,
     Failed,
+    /// It needs cuDNN, which is missing or ruled out.
+    Skipped,
     /// The device reported an error, or the process died or hung.
     Crashed,
+}
+
+impl Status {
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Failed | Self::Crashed)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -59,6 +67,7 @@ pub fn run<'a>(items: impl Iterator<Item = &'a Item>, device: &Device, cpu: &Dev
             Ok(verdict) => {
                 (if verdict.passed() { Status::Passed } else { Status::Failed }, Some(verdict.error), verdict.detail)
             }
+            Err(cause @ c2net::Error::Engine(Error::NeedsCudnn(_))) => (Status::Skipped, None, cause.to_string()),
             Err(cause) => (Status::Crashed, None, cause.to_string()),
         };
         report(&Event::Checked(Outcome { status, error, detail, seconds: started.elapsed().as_secs_f64() }))?;

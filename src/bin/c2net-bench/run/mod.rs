@@ -69,7 +69,7 @@ fn image_files(path: &std::path::Path) -> Result<Vec<PathBuf>> {
 
 fn sweep(args: &Args, common: &Common, feed: &Feed) -> Result<Vec<Row>> {
     let options = args.work.cuda_options(common)?;
-    let (first, mut rows) = (common.open(options.clone())?, Vec::new());
+    let (first, mut rows) = (common.open(options.clone(), args.work.kernels(common))?, Vec::new());
     let precisions = if common.device.precision.is_empty() { &[Precision::Auto][..] } else { &common.device.precision };
     // Before any time is spent.
     for precision in precisions {

@@ -4,7 +4,7 @@ mod inputs;
 mod output;
 mod shard;
 
-use crate::shared::{DeviceArgs, say, settled_precision, tuned, usage};
+use crate::shared::{DeviceArgs, say, usage};
 use anyhow::Result;
 use c2net::classifier::{Judge, Session, SessionOptions};
 use c2net::data::{BoxFrame, Boxes, Prefetch, Reading};
@@ -85,7 +85,8 @@ fn require_one_system(item: &mut Item, system: &mut Option<String>) {
 pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
     args.validate()?;
     let boxes = args.boxes.as_deref().map(Boxes::read).transpose()?.map(Arc::new);
-    let model = Model::open(&args.model, &device_args.open(tuned())?)?;
+    let model =
+        Model::open(&args.model, &device_args.open(device_args.cuda_options(), device_args.inference_kernels())?)?;
     let (size, classes, [side, maps]) =
         (model.architecture().size, model.architecture().classes.len(), model.attention_shape());
     let mut options = SessionOptions {
@@ -100,7 +101,7 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
         options.max_batch =
             options.max_batch.min(boxes.as_ref().map_or(args.input.len(), |boxes| boxes.rows.len().max(1)));
     }
-    let settled = settled_precision(options.precision, &model)?;
+    let settled = Precision::from(options.precision.for_model(&model)?);
     if options.precision == Precision::Auto {
         say(&format!("precision: {settled}"));
     }

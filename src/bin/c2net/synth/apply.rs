@@ -1,7 +1,8 @@
 use crate::bars::Bars;
-use crate::shared::{DeviceArgs, say, tuned};
+use crate::shared::{DeviceArgs, say};
 use anyhow::Result;
 use c2net::Reading;
+use c2net::classifier::Kernels;
 use c2net::synth::{Change, Runner, Stage, retouch_files, segment_files};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -59,7 +60,12 @@ impl AlignArgs {
 }
 
 fn load(model: &Path, stage: Stage, device_args: &DeviceArgs) -> Result<Runner> {
-    Ok(Runner::load(model, stage, &device_args.open(tuned())?, device_args.precision()?)?)
+    Ok(Runner::load(
+        model,
+        stage,
+        &device_args.open(device_args.cuda_options(), Kernels::Cudnn)?,
+        device_args.precision()?,
+    )?)
 }
 
 fn report(failures: &[c2net::Error]) -> ExitCode {

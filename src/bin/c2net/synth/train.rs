@@ -1,7 +1,8 @@
 use crate::bars::Bars;
 use crate::interrupt;
-use crate::shared::{DeviceArgs, tuned};
+use crate::shared::DeviceArgs;
 use anyhow::Result;
+use c2net::classifier::Kernels;
 use c2net::synth::{Preset, Sources, Stage, Workshop};
 use c2net::train::Ending;
 use c2net::{Precision, Reading};
@@ -112,7 +113,8 @@ impl Options {
         if precision != Precision::Auto {
             given.insert("precision".into(), toml::Value::try_from(precision)?);
         }
-        let (device, given, progress) = (&device_args.open(tuned())?, &given, &Bars::default());
+        let (device, given, progress) =
+            (&device_args.open(device_args.cuda_options(), Kernels::Cudnn)?, &given, &Bars::default());
         let workshop =
             Workshop { device, given, reading: self.reading, resume: self.resume, stop: interrupt::watch()?, progress };
         Ok(interrupt::status(work(&workshop)?, "the same command with --resume"))

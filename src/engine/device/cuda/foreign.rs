@@ -3,9 +3,9 @@
 use super::check;
 use super::handles::Event;
 use super::staging::on_card;
+use super::sys;
 use crate::engine::error::require;
 use crate::engine::{Device, Result};
-use cudarc::driver::sys;
 use std::ffi::c_void;
 
 /// Orders a device's stream with another, without the host waiting.

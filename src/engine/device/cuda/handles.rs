@@ -1,9 +1,11 @@
 //! Events and graphs, which release themselves. None may outlive its [`Cuda`].
 
+use super::sys;
 use super::{Cuda, Entered, check};
 use crate::engine::Result;
-use cudarc::driver::sys;
 use std::ptr::null_mut;
+
+const CAPTURE_TRIES: usize = 3;
 
 pub struct Event {
     pub raw: sys::CUevent,
@@ -49,20 +51,30 @@ pub struct Graph {
 
 /// Every method needs the context to be current, and the device's turn.
 impl Graph {
-    /// What `enqueue` puts on the stream, which does not run now.
-    pub fn capture(cuda: &Cuda, enqueue: impl FnOnce() -> Result<()>) -> Result<Self> {
+    /// What `enqueue` puts on the stream, which does not run now. `None` if it could not be captured: a
+    /// `cudaDeviceSynchronize` on any other thread of the host program breaks a capture, in every mode.
+    pub fn capture(cuda: &Cuda, enqueue: impl Fn() -> Result<()>) -> Result<Option<Self>> {
+        (0..CAPTURE_TRIES).find_map(|_| Self::try_capture(cuda, &enqueue).transpose()).transpose()
+    }
+
+    fn try_capture(cuda: &Cuda, enqueue: impl Fn() -> Result<()>) -> Result<Option<Self>> {
         let (mut graph, mut raw) = (null_mut(), null_mut());
         // SAFETY: the stream is ours during our turn. The capture is always ended, and its graph destroyed.
         unsafe {
             let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
             check("beginning a capture", sys::cuStreamBeginCapture_v2(cuda.stream, mode))?;
-            let captured = enqueue().and(check("ending a capture", sys::cuStreamEndCapture(cuda.stream, &mut graph)));
+            let enqueued = enqueue();
+            let ended = sys::cuStreamEndCapture(cuda.stream, &mut graph);
+            if ended == sys::CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED {
+                return Ok(None);
+            }
+            let captured = enqueued.and(check("ending a capture", ended));
             let built =
                 captured.and_then(|()| check("building a graph", sys::cuGraphInstantiateWithFlags(&mut raw, graph, 0)));
             if !graph.is_null() {
                 sys::cuGraphDestroy(graph);
             }
-            built.map(|()| Self { raw, context: cuda.context })
+            built.map(|()| Some(Self { raw, context: cuda.context }))
         }
     }
 

@@ -1,14 +1,19 @@
-//! Loads the driver and cuDNN, once, before `cudarc` asks for them by name. It would panic on a missing one.
+//! Loads the driver, and cuDNN when something first needs it.
 
 use super::nvrtc::Nvrtc;
 use super::search::{self, FOLDER_VARIABLE};
+use super::{cudnn, sys};
 use crate::engine::{Error, Result};
-use cudarc::{cudnn, driver};
+use std::ffi::c_int;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
 const OLDEST_DRIVER: u32 = 12000;
 const OLDEST_CUDNN: usize = 90100;
+/// cuDNN opens these by name, and `LD_LIBRARY_PATH` would win over its own folder. The others need the first.
+const CUDNN_PARTS: [&str; 4] = ["graph", "heuristic", "engines_precompiled", "engines_runtime_compiled"];
+
+static CUDNN: OnceLock<std::result::Result<Cudnn, String>> = OnceLock::new();
 
 pub struct Cudnn {
     /// As 10000 × major + 100 × minor + patch.
@@ -35,35 +40,53 @@ pub fn has_driver() -> bool {
 }
 
 fn load_driver() -> std::result::Result<u32, String> {
-    search::load(&["libcuda.so.1"]).map_err(|cause| format!("no NVIDIA driver: {cause}"))?;
+    let (library, _) = search::load(&["libcuda.so.1"]).map_err(|cause| format!("no NVIDIA driver: {cause}"))?;
+    // The version comes first, since an old driver lacks some of the other functions.
     let mut version = 0;
-    // SAFETY: the first call finds the library before the second uses it, with a pointer to an int.
-    let answered =
-        unsafe { driver::sys::is_culib_present() && driver::sys::cuDriverGetVersion(&mut version).result().is_ok() };
-    match version as u32 {
-        _ if !answered => Err("the NVIDIA driver does not answer".into()),
-        ..OLDEST_DRIVER => Err(format!("the driver supports CUDA {}, and 12.0 is needed", dotted(version as u32))),
-        version => Ok(version),
+    // SAFETY: the signature of cuda.h.
+    let status = unsafe {
+        let function = library.get::<unsafe extern "C" fn(*mut c_int) -> c_int>(&b"cuDriverGetVersion"[..]);
+        function.map(|function| function(&mut version))
+    };
+    let version = version as u32;
+    if !matches!(status, Ok(0)) {
+        return Err("the NVIDIA driver does not answer".into());
     }
+    if version < OLDEST_DRIVER {
+        return Err(format!("the driver supports CUDA {}, and 12.0 is needed", dotted(version)));
+    }
+    sys::bind(library).map_err(|function| format!("the NVIDIA driver lacks {function}"))?;
+    Ok(version)
 }
 
+/// Loading it takes a good part of a second, so nothing calls this before it is needed.
 pub fn cudnn() -> Result<&'static Cudnn> {
-    static CUDNN: OnceLock<std::result::Result<Cudnn, String>> = OnceLock::new();
     let remedy = |cause| {
-        Error::Unavailable(format!("{cause}; install cuDNN 9 and cuBLAS, or name their folder in {FOLDER_VARIABLE}"))
+        Error::NeedsCudnn(format!(
+            "{cause}; install cuDNN 9 and cuBLAS, or name their folder in {FOLDER_VARIABLE}, and then restart the process"
+        ))
     };
     CUDNN.get_or_init(load_cudnn).as_ref().map_err(remedy)
 }
 
+/// `None` unless something has needed it.
+pub fn loaded_cudnn() -> Option<&'static Cudnn> {
+    CUDNN.get()?.as_ref().ok()
+}
+
 fn load_cudnn() -> std::result::Result<Cudnn, String> {
+    let (library, path) = search::load(&["libcudnn.so.9"])?;
+    cudnn::sys::bind(library).map_err(|function| format!("{} is not cuDNN 9: it lacks {function}", path.display()))?;
     // Without cuBLASLt, cuDNN aborts the process.
     search::load(&["libcublasLt.so.13", "libcublasLt.so.12"])?;
-    let (_, path) = search::load(&["libcudnn.so.9"])?;
-    // SAFETY: the first call finds the library before the others use it.
-    let versions = unsafe {
-        cudnn::sys::is_culib_present().then(|| (cudnn::sys::cudnnGetVersion(), cudnn::sys::cudnnGetCudartVersion()))
-    };
-    let (version, runtime) = versions.ok_or_else(|| format!("{} is not cuDNN", path.display()))?;
+    if path.is_file() {
+        for part in CUDNN_PARTS {
+            // What is missing here is left for cuDNN to find.
+            search::open(&path.with_file_name(format!("libcudnn_{part}.so.9"))).ok();
+        }
+    }
+    // SAFETY: they take no arguments.
+    let (version, runtime) = unsafe { (cudnn::sys::cudnnGetVersion(), cudnn::sys::cudnnGetCudartVersion()) };
     if version < OLDEST_CUDNN {
         return Err(format!("cuDNN {version} is older than 9.1"));
     }

@@ -1,32 +1,46 @@
 //! The CUDA back end: one stream on a card's primary context. The libraries are loaded at run time, so one binary
 //! serves machines with and without a GPU.
 
+mod arguments;
+mod card;
 pub mod cudnn;
 mod foreign;
+mod functions;
 mod handles;
 pub mod images;
 pub mod libraries;
 mod modules;
 pub mod nvrtc;
 mod nvtx;
+mod options;
 mod recipe;
 mod replay;
 mod search;
+pub mod signatures;
 mod staging;
+mod sys;
+mod tensor_map;
+pub mod tiles;
+pub mod units;
 
+pub use card::{Card, Limits};
 pub use foreign::ForeignStream;
-pub use recipe::{Arg, Grid, MAX_SHARED_BYTES, OnCuda, Recipe, Variant, Work};
+pub use options::{Convolutions, CudaOptions, Notices, TuningCache};
+pub use recipe::{Arg, COMMON_SHARED_BYTES, Grid, OnCuda, Recipe, Variant, Work};
 pub(super) use replay::Replay;
 pub use search::FOLDER_VARIABLE;
 pub(crate) use staging::{Slot, Staging};
+pub use tensor_map::{Boxes, TensorMap};
 
+use crate::engine::random::Stream;
 use crate::engine::{Error, Result};
-use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
-use cudnn::{PlanCache, Planner};
+use cudnn::Planner;
 use modules::Modules;
 use std::ffi::CStr;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ptr::{null, null_mut};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use sys::CUresult;
 
 fn check(action: &str, status: CUresult) -> Result<()> {
     if status == CUresult::CUDA_SUCCESS {
@@ -46,52 +60,6 @@ fn check(action: &str, status: CUresult) -> Result<()> {
             "{message}; the call may be tried again without a restart, and if it keeps failing, run `c2net doctor`"
         )),
     })
-}
-
-#[derive(Clone, Debug)]
-pub struct Card {
-    pub ordinal: usize,
-    pub name: String,
-    /// 90 for compute capability 9.0.
-    pub capability: u32,
-    pub memory_bytes: usize,
-    /// See [`libraries::driver_version`].
-    pub driver: u32,
-    handle: sys::CUdevice,
-}
-
-impl Card {
-    pub fn all() -> Result<Vec<Self>> {
-        let (driver, mut count) = (libraries::driver_version()?, 0);
-        // SAFETY: the driver is loaded, and each pointer is to what the call writes.
-        unsafe {
-            check("starting the driver", sys::cuInit(0))?;
-            check("counting cards", sys::cuDeviceGetCount(&mut count))?;
-            let describe = |ordinal| {
-                let (mut handle, mut name, mut major, mut minor, mut memory_bytes) = (0, [0; 256], 0, 0, 0);
-                let statuses = [
-                    sys::cuDeviceGet(&mut handle, ordinal),
-                    sys::cuDeviceGetName(name.as_mut_ptr(), 255, handle),
-                    sys::cuDeviceGetAttribute(
-                        &mut major,
-                        Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-                        handle,
-                    ),
-                    sys::cuDeviceGetAttribute(
-                        &mut minor,
-                        Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-                        handle,
-                    ),
-                    sys::cuDeviceTotalMem_v2(&mut memory_bytes, handle),
-                ];
-                statuses.into_iter().try_for_each(|status| check("describing a card", status))?;
-                let (name, capability) =
-                    (CStr::from_ptr(name.as_ptr()).to_string_lossy().into_owned(), (10 * major + minor) as u32);
-                Ok(Self { ordinal: ordinal as usize, name, capability, memory_bytes, driver, handle })
-            };
-            (0..count).map(describe).collect()
-        }
-    }
 }
 
 /// An allocation, which [`Cuda::free`] gives back.
@@ -120,30 +88,13 @@ impl Drop for Entered {
     }
 }
 
-#[derive(Clone)]
-pub struct CudaOptions {
-    /// Replay each program as one graph.
-    pub graphs: bool,
-    /// Put an NVTX range around each layer's launches.
-    pub name_layers: bool,
-    /// Files, by name, that take the place of those of `kernels/`.
-    pub edited_sources: Vec<(String, String)>,
-    /// With one, cuDNN's engines are timed. Without, its heuristic decides.
-    pub plan_cache: Option<Arc<dyn PlanCache>>,
-}
-
-impl Default for CudaOptions {
-    fn default() -> Self {
-        Self { graphs: true, name_layers: false, edited_sources: Vec::new(), plan_cache: None }
-    }
-}
-
 pub struct Cuda {
-    options: CudaOptions,
+    pub options: CudaOptions,
     pub card: Card,
     context: sys::CUcontext,
     stream: sys::CUstream,
-    planner: Planner,
+    /// Made when a program first needs cuDNN.
+    planner: OnceLock<Planner>,
     modules: Mutex<Modules>,
 }
 
@@ -154,20 +105,11 @@ unsafe impl Sync for Cuda {}
 
 impl Cuda {
     pub(super) fn new(ordinal: usize, options: CudaOptions) -> Result<Self> {
-        let cards = Card::all()?;
-        let missing = || Error::Device(format!("there is no cuda:{ordinal}; the driver sees {} cards", cards.len()));
-        let card = cards.get(ordinal).ok_or_else(missing)?.clone();
-        if card.capability < 80 {
+        let card = Card::at(ordinal)?;
+        if card.limits.capability < 80 {
             return Err(Error::Device(format!(
                 "{} is sm_{}, and sm_80 or later is needed",
-                card.name, card.capability
-            )));
-        }
-        let cudnn = libraries::cudnn()?;
-        if cudnn.cuda_major > card.driver / 1000 {
-            return Err(Error::Unavailable(format!(
-                "cuDNN is {cudnn}, and the driver supports only CUDA {}; update the driver, or install the cuDNN for that CUDA",
-                libraries::dotted(card.driver)
+                card.name, card.limits.capability
             )));
         }
         let mut cuda = Self {
@@ -175,7 +117,7 @@ impl Cuda {
             card,
             context: null_mut(),
             stream: null_mut(),
-            planner: Planner::unplaced(),
+            planner: OnceLock::new(),
             modules: Mutex::default(),
         };
         // SAFETY: each pointer is to what the call writes, and `drop` releases what has been made.
@@ -186,7 +128,6 @@ impl Cuda {
                 "making a stream",
                 sys::cuStreamCreate(&mut cuda.stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32),
             )?;
-            cuda.planner = Planner::on_stream(cuda.stream)?;
         }
         Ok(cuda)
     }
@@ -206,12 +147,47 @@ impl Cuda {
 
     pub(super) fn recipe(&self, op: &dyn OnCuda) -> Result<Recipe<'_>> {
         let _context = self.enter()?;
-        Recipe::of(op, &self.planner, Some(self))
+        Recipe::for_card(op, self)
+    }
+
+    /// Loads cuDNN, if this card may use it.
+    pub fn cudnn(&self) -> Result<&'static libraries::Cudnn> {
+        if self.options.convolutions == Convolutions::Own {
+            return Err(Error::NeedsCudnn("`--convolutions own` rules it out".into()));
+        }
+        let cudnn = libraries::cudnn()?;
+        if cudnn.cuda_major > self.card.driver / 1000 {
+            return Err(Error::NeedsCudnn(format!(
+                "cuDNN is {cudnn}, and the driver supports only CUDA {}; update the driver, or install the cuDNN for that \
+                 CUDA, and then restart the process",
+                libraries::dotted(self.card.driver)
+            )));
+        }
+        Ok(cudnn)
+    }
+
+    /// The context is current, and it is the device's turn.
+    fn planner(&self) -> Result<&Planner> {
+        if let Some(planner) = self.planner.get() {
+            return Ok(planner);
+        }
+        self.cudnn()?;
+        // SAFETY: the context is current, and `drop` ends the planner before the stream.
+        let planner = unsafe { Planner::on_stream(self.stream) }?;
+        Ok(self.planner.get_or_init(|| planner))
+    }
+
+    /// Begins the key of whatever is remembered of our kernels. It names the card, the driver and the code.
+    pub fn identity(&self) -> String {
+        let mut code = DefaultHasher::new();
+        (images::BUILD, &self.options.edited_sources).hash(&mut code);
+        format!("{}, build {:016x}", self.card, code.finish())
     }
 
     /// The card as cuDNN describes it, which is enough to plan for it on a machine without one.
     pub fn cudnn_description(&self) -> Result<String> {
         let _context = self.enter()?;
+        self.cudnn()?;
         cudnn::describe_card(self.card.ordinal)
     }
 
@@ -261,6 +237,21 @@ impl Cuda {
         check("copying", unsafe { sys::cuMemcpyDtoDAsync_v2(target as u64, source as u64, bytes, self.stream) })
     }
 
+    /// Writes values of either sign that are small and finite in every type. On zeros a card runs faster than it ever will.
+    pub(super) fn fill_with_noise(&self, address: usize, bytes: usize) -> Result<()> {
+        let _context = self.enter()?;
+        let seed: Vec<u16> = (0..1 << 13).map(|index| Stream::new(0).bits(index) as u16 & 0x83ff | 0x3800).collect();
+        let mut filled = bytes.min(2 * seed.len());
+        if filled > 0 {
+            self.upload(address, &bytemuck::cast_slice(&seed)[..filled])?;
+        }
+        while filled < bytes {
+            self.copy(address + filled, address, filled.min(bytes - filled))?;
+            filled *= 2;
+        }
+        Ok(())
+    }
+
     /// Tells a profiler that was started with its capture off to switch it on or off.
     pub fn set_profiling(&self, on: bool) -> Result<()> {
         let _context = self.enter()?;
@@ -282,7 +273,7 @@ impl Drop for Cuda {
             return;
         }
         if let Ok(_context) = self.enter() {
-            self.planner = Planner::unplaced();
+            self.planner.take();
             self.modules().unload();
             if !self.stream.is_null() {
                 // SAFETY: it is ours, and every buffer and program that used it has gone.

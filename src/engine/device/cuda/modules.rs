@@ -1,12 +1,13 @@
-//! Loads each family of kernels when it is first needed.
+//! Loads each unit of kernels when it is first needed.
 
-use super::images::{IMAGES, Parameter, SOURCES, Signature, TOOLKIT, WAIT_MARK, resources, signatures};
+use super::images::{IMAGES, SOURCES, TOOLKIT};
 use super::nvrtc::{Compiled, Nvrtc};
-use super::recipe::{Launch, MAX_SHARED_BYTES};
-use super::{Cuda, check};
+use super::recipe::{COMMON_SHARED_BYTES, Launch};
+use super::signatures::{Parameter, Signature, WAIT_MARK, resources, signatures};
+use super::units::{Unit, targets};
+use super::{Cuda, check, sys};
 use crate::engine::device::KernelInfo;
 use crate::engine::{Error, Result};
-use cudarc::driver::sys;
 use std::collections::HashMap;
 use std::ffi::CString;
 use std::ptr::null_mut;
@@ -19,8 +20,8 @@ const EARLY_START_DRIVER: u32 = 12030;
 
 pub(super) struct Function {
     pub raw: sys::CUfunction,
-    /// It may be launched while the kernel before it runs, since it waits for that one itself.
-    pub starts_early: bool,
+    /// It can be launched while the kernel before it runs, since it waits for that one itself.
+    pub can_start_early: bool,
 }
 
 struct Module {
@@ -30,46 +31,55 @@ struct Module {
 }
 
 #[derive(Default)]
-pub(super) struct Modules(HashMap<&'static str, Module>);
+pub(super) struct Modules(HashMap<Unit<'static>, Module>);
 
 /// Code that the card can run: an embedded CUBIN, else a fresh one, else the embedded PTX in a CUBIN's place.
-/// Edited sources are always compiled afresh.
-fn code_for(family: &str, cuda: &Cuda) -> Result<Compiled> {
-    let (card, edited) = (&cuda.card, &cuda.options.edited_sources);
-    let image = IMAGES.iter().find(|image| image.family == family);
-    let image = image.filter(|_| edited.is_empty() && card.driver / 1000 >= TOOLKIT / 1000);
-    // A CUBIN runs on cards of its own major version and the same or a later minor one.
-    let runs = |target: u32| target / 10 == card.capability / 10 && target <= card.capability;
-    if let Some((image, cubin)) =
-        image.and_then(|image| Some((image, image.cubins.iter().rfind(|cubin| runs(cubin.target))?)))
+/// What an edited file touches is always compiled afresh.
+fn code_for(unit: Unit<'_>, cuda: &Cuda) -> Result<Compiled> {
+    let card = &cuda.card;
+    let capability = card.limits.capability;
+    let edited = cuda.options.edited_sources.iter().map(|(name, text)| (&name[..], &text[..]));
+    let edited: Vec<(&str, &str)> = edited.filter(|source| !SOURCES.contains(source)).collect();
+    let is_edited = edited.iter().any(|(name, _)| name.strip_suffix(".cu").is_none_or(|family| family == unit.family));
+    let name = unit.name();
+    let image = IMAGES.iter().find(|image| image.name == name);
+    let image = image.filter(|_| !is_edited && card.driver / 1000 >= TOOLKIT / 1000);
+    if let Some(image) = image
+        && let Some(cubin) = image.cubins.iter().rfind(|cubin| cubin.runs_on(capability))
     {
-        return Ok(Compiled { cubin: cubin.code(), ptx: image.ptx(), log: cubin.log.into() });
+        return Ok(Compiled { cubin: cubin.code(), ptx: image.outline.into(), log: cubin.log.into() });
     }
-    let mut sources: Vec<(&str, &str)> = edited.iter().map(|(name, text)| (&name[..], &text[..])).collect();
-    sources.extend(SOURCES.iter().filter(|source| edited.iter().all(|(name, _)| name != source.0)));
-    match (Nvrtc::load(card.driver / 1000), image.filter(|_| card.driver >= TOOLKIT)) {
-        (Ok(nvrtc), None) => nvrtc.compile(&sources, family, card.capability).map_err(Error::Device),
-        (Err(cause), None) => Err(Error::Device(format!("the kernels must be compiled for this card, and {cause}"))),
-        (nvrtc, Some(image)) => {
+
+    let mut sources = edited.clone();
+    sources.extend(SOURCES.iter().filter(|source| edited.iter().all(|(name, _)| *name != source.0)));
+    let specific = format!("{capability}a");
+    let is_specific = targets(unit.source(&sources).map_err(Error::Device)?).contains(&&*specific);
+    let target = if is_specific { specific } else { capability.to_string() };
+    let compiled = Nvrtc::load(card.driver / 1000)
+        .map_err(|cause| format!("the kernels must be compiled for this card, and {cause}"))
+        .and_then(|nvrtc| nvrtc.compile(&sources, unit, &target));
+    match image.filter(|_| card.driver >= TOOLKIT) {
+        Some(image) if compiled.is_err() => {
             // It was made for sm_80, where the wait is only its mark.
             let ptx = image.ptx().replace(WAIT_MARK, "");
-            let as_ptx = |_| Compiled { cubin: format!("{ptx}\0").into_bytes(), ptx, log: String::new() };
-            Ok(nvrtc.and_then(|nvrtc| nvrtc.compile(&sources, family, card.capability)).unwrap_or_else(as_ptx))
+            Ok(Compiled { cubin: format!("{ptx}\0").into_bytes(), ptx, log: String::new() })
         }
+        _ => compiled.map_err(Error::Device),
     }
 }
 
 impl Modules {
     /// The launch's kernel, once its arguments are seen to match the compiled parameters. The context is current.
     pub fn function(&mut self, launch: &Launch, cuda: &Cuda) -> Result<(Function, KernelInfo)> {
-        let (family, name) = (launch.family(), launch.full_name());
-        if !self.0.contains_key(family) {
-            let (Compiled { cubin, ptx, log }, mut raw) = (code_for(family, cuda)?, null_mut());
+        let name = launch.name.clone();
+        if !self.0.contains_key(&launch.unit) {
+            let Compiled { cubin, ptx, log } = code_for(launch.unit, cuda)?;
+            let mut raw = null_mut();
             // SAFETY: the code is a whole CUBIN, or PTX that ends with a zero.
             check("loading kernels", unsafe { sys::cuModuleLoadData(&mut raw, cubin.as_ptr().cast()) })?;
-            self.0.insert(family, Module { raw, signatures: signatures(&ptx), log });
+            self.0.insert(launch.unit, Module { raw, signatures: signatures(&ptx), log });
         }
-        let module = &self.0[family];
+        let module = &self.0[&launch.unit];
         let signature = module.signatures.iter().find(|signature| signature.name == name);
         let signature = signature.ok_or_else(|| Error::Device(format!("there is no kernel {name}")))?;
         let given: Vec<Parameter> = launch.arguments.iter().map(|argument| argument.parameter()).collect();
@@ -89,7 +99,9 @@ impl Modules {
             check(&name, sys::cuModuleGetFunction(&mut function, module.raw, symbol.as_ptr()))?;
             if shared_bytes > DEFAULT_SHARED_BYTES {
                 let attribute = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-                check(&name, sys::cuFuncSetAttribute(function, attribute, MAX_SHARED_BYTES as i32))?;
+                // Other launches of the same kernel may need more. Only a tile, whose need is fixed, goes past the common limit.
+                let most = shared_bytes.max(COMMON_SHARED_BYTES);
+                check(&name, sys::cuFuncSetAttribute(function, attribute, most as i32))?;
             }
         }
         let used = resources(&module.log, &signature.symbol);
@@ -100,8 +112,8 @@ impl Modules {
             shared_bytes: Some(shared_bytes + used.map_or(0, |used| used.shared_bytes)),
             spill_bytes: used.map(|used| used.spill_bytes),
         };
-        let can_wait = cuda.card.capability >= 90 && cuda.card.driver >= EARLY_START_DRIVER;
-        Ok((Function { raw: function, starts_early: signature.waits && can_wait }, info))
+        let can_wait = cuda.card.limits.capability >= 90 && cuda.card.driver >= EARLY_START_DRIVER;
+        Ok((Function { raw: function, can_start_early: signature.waits && can_wait }, info))
     }
 
     /// The context is current, and nothing is running.

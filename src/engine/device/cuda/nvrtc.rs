@@ -1,11 +1,14 @@
 //! Compiles `kernels/` through NVRTC, in `build.rs` and at run time alike.
 
 use super::search;
+use super::units::Unit;
 use libloading::Library;
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::path::PathBuf;
 
 type Program = *mut c_void;
+
+const FIRST_WITH_A_CACHE: u32 = 12090;
 
 pub struct Nvrtc {
     library: &'static Library,
@@ -18,17 +21,6 @@ pub struct Compiled {
     pub ptx: String,
     /// Each kernel's registers, shared memory and spills.
     pub log: String,
-}
-
-/// The translation unit of `kernels/<family>.cu`: the file once for each of its variants. See `common.cuh`.
-pub fn unit(family: &str, source: &str) -> String {
-    let variants = source.lines().find_map(|line| line.strip_prefix("// variants:")).unwrap_or("f32x1");
-    let mut unit = String::from("#include \"common.cuh\"\n");
-    for (element, pack) in variants.split_whitespace().filter_map(|variant| variant.split_once('x')) {
-        unit += &format!("namespace c2net::{family}::{element}x{pack} {{\nusing T = {element};\n");
-        unit += &format!("[[maybe_unused]] constexpr int V = {pack};\n#include \"{family}.cu\"\n}}\n");
-    }
-    unit
 }
 
 fn c_strings<'a>(texts: impl Iterator<Item = &'a str>) -> (Vec<CString>, Vec<*const c_char>) {
@@ -88,25 +80,25 @@ impl Nvrtc {
         }
     }
 
-    /// `sources` are the files of `kernels/` by name, and `target` is a number such as 90 for sm_90.
-    pub fn compile(&self, sources: &[(&str, &str)], family: &str, target: u32) -> Result<Compiled, String> {
+    /// `sources` are the files of `kernels/` by name, and `target` is such as `90` for sm_90.
+    pub fn compile(&self, sources: &[(&str, &str)], unit: Unit<'_>, target: &str) -> Result<Compiled, String> {
         type Texts = *const *const c_char;
         type Create = unsafe extern "C" fn(*mut Program, *const c_char, *const c_char, c_int, Texts, Texts) -> c_int;
-        let file = format!("{family}.cu");
-        let source =
-            sources.iter().find(|source| source.0 == file).ok_or_else(|| format!("there is no kernels/{file}"))?.1;
+        let file = format!("{}.cu", unit.family);
         let architecture = format!("--gpu-architecture=sm_{target}");
-        let options = c_strings(
-            [
-                &architecture,
-                "--std=c++17",
-                "--device-as-default-execution-space",
-                "--generate-line-info",
-                "--ptxas-options=-v",
-            ]
-            .into_iter(),
-        );
-        let main = c_strings([&*unit(family, source), "unit.cu"].into_iter());
+        let mut options = vec![
+            &*architecture,
+            "--std=c++17",
+            "--device-as-default-execution-space",
+            "--generate-line-info",
+            "--ptxas-options=-v",
+        ];
+        // A compilation that comes from NVRTC's cache has no report of registers and spills.
+        if self.version >= FIRST_WITH_A_CACHE {
+            options.push("--no-cache");
+        }
+        let options = c_strings(options.into_iter());
+        let main = c_strings([&*unit.text(unit.source(sources)?), "unit.cu"].into_iter());
         let (names, texts) =
             (c_strings(sources.iter().map(|source| source.0)), c_strings(sources.iter().map(|source| source.1)));
         let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).trim_end_matches('\0').to_owned();

@@ -1,15 +1,18 @@
 //! How an op says what to launch. A recipe is plain data, with no addresses in it, so it can be made without a GPU.
 
-use super::Cuda;
 use super::cudnn::{Convolution, Plan, Planner};
-use super::images::Parameter;
+use super::tiles::Tile;
+use super::units::Unit;
+use super::{Cuda, TensorMap};
 use crate::engine::{DType, Result};
 use std::sync::Arc;
 
 /// What a block may ask for on every supported card.
-pub const MAX_SHARED_BYTES: usize = 96 << 10;
+pub const COMMON_SHARED_BYTES: usize = 96 << 10;
 /// Enough to fill the largest card twice; kernels stride over the rest.
 const MAX_THREADS: usize = 2112 * 256;
+
+const MAX_BLOCKS_DOWN: usize = 65_535;
 
 /// An op's code for CUDA.
 pub trait OnCuda {
@@ -19,6 +22,8 @@ pub trait OnCuda {
 #[derive(Clone, Debug)]
 pub enum Arg {
     Input(usize),
+    /// An input that the kernel reads before its wait. It then starts early only if the program never writes that input.
+    Weights(usize),
     Output(usize),
     /// Bytes into the op's scratch.
     Scratch(usize),
@@ -27,6 +32,9 @@ pub enum Arg {
     Table(Vec<Arg>),
     Int(usize),
     Float(f32),
+    /// A structure of pointers, numbers and other structures, passed by value.
+    Struct(Vec<Arg>),
+    TensorMap(TensorMap),
 }
 
 impl Arg {
@@ -37,14 +45,6 @@ impl Arg {
     /// Null unless `present`.
     pub fn when(self, present: bool) -> Self {
         if present { self } else { Self::Null }
-    }
-
-    pub(super) fn parameter(&self) -> Parameter {
-        match self {
-            Self::Int(_) => Parameter::Int,
-            Self::Float(_) => Parameter::Float,
-            _ => Parameter::Pointer,
-        }
     }
 }
 
@@ -76,13 +76,13 @@ pub struct Grid {
     /// Whether `across` counts threads instead of blocks.
     in_threads: bool,
     down: usize,
-    shared_floats: usize,
+    shared_bytes: usize,
     shared_floats_per_thread: usize,
 }
 
 impl Grid {
     pub fn blocks(count: usize) -> Self {
-        Self { across: count, in_threads: false, down: 1, shared_floats: 0, shared_floats_per_thread: 0 }
+        Self { across: count, in_threads: false, down: 1, shared_bytes: 0, shared_floats_per_thread: 0 }
     }
 
     /// For a `GRID_THREADS` loop.
@@ -95,47 +95,40 @@ impl Grid {
         Self::threads(32 * count)
     }
 
-    /// Once for each `blockIdx.y`.
+    /// Once for each `blockIdx.y`. Past the limit of that, `blockIdx.z` counts on, and the last few may be spare.
     pub fn times(self, down: usize) -> Self {
         Self { down, ..self }
     }
 
     pub fn with_shared_floats(self, shared_floats: usize) -> Self {
-        Self { shared_floats, ..self }
+        Self { shared_bytes: 4 * shared_floats, ..self }
     }
 
     pub fn with_shared_floats_per_thread(self, shared_floats_per_thread: usize) -> Self {
         Self { shared_floats_per_thread, ..self }
     }
 
+    /// The compiler widens reads of shared memory to 16 bytes, so the last one needs room for that.
     pub(super) fn shared_bytes(&self, threads: usize) -> usize {
-        4 * (self.shared_floats + threads * self.shared_floats_per_thread)
+        (self.shared_bytes + 4 * threads * self.shared_floats_per_thread).next_multiple_of(16)
     }
 
-    /// The blocks across and down, the threads and the shared bytes.
-    pub(super) fn shape(&self, threads: usize) -> [u32; 4] {
+    /// The blocks along x, y and z.
+    pub(super) fn blocks_of(&self, threads: usize) -> [u32; 3] {
         let across = if self.in_threads { self.across.div_ceil(threads) } else { self.across };
-        [across, self.down, threads, self.shared_bytes(threads)].map(|value| value as u32)
+        let deep = self.down.div_ceil(MAX_BLOCKS_DOWN);
+        [across, self.down.div_ceil(deep), deep].map(|value| value as u32)
     }
 }
 
 pub struct Launch {
-    /// `<file>::<kernel>`
-    name: &'static str,
-    variant: Variant,
-    pub grid: Grid,
-    pub arguments: Vec<Arg>,
-}
-
-impl Launch {
-    pub(super) fn family(&self) -> &'static str {
-        self.name.split_once("::").unwrap_or_default().0
-    }
-
-    /// As profilers show it.
-    pub fn full_name(&self) -> String {
-        format!("c2net::{}", self.name.replacen("::", &format!("::{}x{}::", self.variant.dtype, self.variant.pack), 1))
-    }
+    pub(super) unit: Unit<'static>,
+    /// As profilers show it: `c2net::<file>::<variant>::<kernel>`.
+    pub(super) name: String,
+    pub(super) grid: Grid,
+    pub(super) arguments: Vec<Arg>,
+    /// Whether it is worth launching while the kernel before it runs, if it is able to wait for that one.
+    pub(super) may_start_early: bool,
 }
 
 pub enum Work {
@@ -148,17 +141,31 @@ pub enum Work {
     },
 }
 
+/// What plans a recipe's convolutions.
+enum Site<'a> {
+    Card(&'a Cuda),
+    Description(&'a Planner),
+}
+
 pub struct Recipe<'a> {
-    planner: &'a Planner,
-    /// Where engines can be timed.
-    cuda: Option<&'a Cuda>,
+    site: Site<'a>,
     pub work: Vec<Work>,
     pub scratch_bytes: usize,
 }
 
 impl<'a> Recipe<'a> {
-    pub fn of(op: &dyn OnCuda, planner: &'a Planner, cuda: Option<&'a Cuda>) -> Result<Self> {
-        let mut recipe = Self { planner, cuda, work: Vec::new(), scratch_bytes: 0 };
+    /// The card's context is current.
+    pub(super) fn for_card(op: &dyn OnCuda, cuda: &'a Cuda) -> Result<Self> {
+        Self::of(op, Site::Card(cuda))
+    }
+
+    /// For a card that need not be present. See [`Planner::for_description`].
+    pub fn for_description(op: &dyn OnCuda, planner: &'a Planner) -> Result<Self> {
+        Self::of(op, Site::Description(planner))
+    }
+
+    fn of(op: &dyn OnCuda, site: Site<'a>) -> Result<Self> {
+        let mut recipe = Self { site, work: Vec::new(), scratch_bytes: 0 };
         op.launches(&mut recipe)?;
         Ok(recipe)
     }
@@ -170,6 +177,7 @@ impl<'a> Recipe<'a> {
         Arg::Scratch(offset)
     }
 
+    /// `name` is `<file>::<kernel>`.
     pub fn launch(
         &mut self,
         name: &'static str,
@@ -177,12 +185,34 @@ impl<'a> Recipe<'a> {
         grid: Grid,
         arguments: impl IntoIterator<Item = Arg>,
     ) {
-        self.work.push(Work::Kernel(Launch { name, variant, grid, arguments: arguments.into_iter().collect() }));
+        let (family, kernel) = name.split_once("::").unwrap_or_default();
+        self.work.push(Work::Kernel(Launch {
+            unit: Unit { family, tile: None },
+            name: format!("c2net::{family}::{}x{}::{kernel}", variant.dtype, variant.pack),
+            grid,
+            arguments: arguments.into_iter().collect(),
+            may_start_early: true,
+        }));
+    }
+
+    /// The tile brings its own shared memory.
+    pub fn launch_tile(&mut self, tile: Tile, grid: Grid, arguments: Vec<Arg>, may_start_early: bool) {
+        self.work.push(Work::Kernel(Launch {
+            unit: Unit::of_tile(tile),
+            name: format!("c2net::{tile}::{}", tile.kernel()),
+            grid: Grid { shared_bytes: tile.shared_bytes(), ..grid },
+            arguments,
+            may_start_early,
+        }));
     }
 
     /// Adds the convolution if cuDNN has a plan for it, and says whether it has.
     pub fn try_convolve(&mut self, convolution: Convolution, tensors: &[Arg]) -> Result<bool> {
-        let Some(plan) = self.planner.plan(convolution, self.cuda)? else { return Ok(false) };
+        let plan = match self.site {
+            Site::Card(cuda) => cuda.planner()?.plan(convolution, Some(cuda))?,
+            Site::Description(planner) => planner.plan(convolution, None)?,
+        };
+        let Some(plan) = plan else { return Ok(false) };
         let workspace = self.scratch(plan.workspace_bytes).when(plan.workspace_bytes > 0);
         self.work.push(Work::Convolution { plan, tensors: tensors.to_vec(), workspace });
         Ok(true)

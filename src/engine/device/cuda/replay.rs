@@ -1,57 +1,88 @@
 //! Recipes bound to addresses. The first replay launches them one by one; later ones are a single CUDA graph.
 
+use super::arguments::{Binder, Cell};
 use super::cudnn::Execution;
 use super::handles::{Event, Graph};
-use super::modules::Function;
-use super::recipe::{Arg, Work};
-use super::{Cuda, DeviceMemory, check, nvtx};
+use super::recipe::{Launch, Work};
+use super::{Cuda, DeviceMemory, check, nvtx, sys};
 use crate::engine::device::{KernelInfo, Operands};
 use crate::engine::{Error, Result};
-use cudarc::driver::sys;
 use std::ffi::{CString, c_void};
 use std::ptr::null_mut;
 
 /// Kernels index with `int`, and their loops step a little past the end.
 const MAX_ELEMENTS: usize = 2_000_000_000;
 
+/// After so many replays whose captures were all broken, a program keeps to single launches.
+const MOST_BROKEN_CAPTURES: usize = 4;
+
+struct BoundKernel {
+    name: String,
+    function: sys::CUfunction,
+    blocks: [u32; 3],
+    threads: u32,
+    shared_bytes: u32,
+    starts_early: bool,
+    /// They point into `_cells`.
+    arguments: Vec<*mut c_void>,
+    _cells: Vec<Cell>,
+}
+
+impl BoundKernel {
+    fn new(launch: &Launch, binder: &mut Binder<'_>, is_first: bool) -> Result<(Self, KernelInfo)> {
+        let (function, info) = binder.cuda.modules().function(launch, binder.cuda)?;
+        let threads = info.threads.unwrap_or(32);
+        let mut cells = launch.arguments.iter().map(|argument| binder.cell(argument)).collect::<Result<Vec<_>>>()?;
+        // What runs before the first launch belongs to another program, and may be writing this one's weights.
+        let is_safe =
+            !is_first && launch.arguments.iter().all(|argument| argument.is_safe_to_read_early(binder.operands));
+        let kernel = Self {
+            name: info.name.clone(),
+            function: function.raw,
+            blocks: launch.grid.blocks_of(threads),
+            threads: threads as u32,
+            shared_bytes: launch.grid.shared_bytes(threads) as u32,
+            starts_early: function.can_start_early && launch.may_start_early && is_safe,
+            arguments: cells.iter_mut().map(|cell| std::ptr::from_mut(cell).cast()).collect(),
+            _cells: cells,
+        };
+        Ok((kernel, info))
+    }
+
+    fn enqueue(&self, cuda: &Cuda) -> Result<()> {
+        let mut early_start = sys::CUlaunchAttribute {
+            id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+            pad: [0; 4],
+            value: sys::CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 },
+        };
+        let config = sys::CUlaunchConfig {
+            gridDimX: self.blocks[0],
+            gridDimY: self.blocks[1],
+            gridDimZ: self.blocks[2],
+            blockDimX: self.threads,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: self.shared_bytes,
+            hStream: cuda.stream,
+            attrs: &mut early_start,
+            numAttrs: self.starts_early.into(),
+        };
+        let arguments = self.arguments.as_ptr().cast_mut();
+        // SAFETY: the arguments were checked against the kernel's parameters, and the driver only reads them.
+        check(&self.name, unsafe { sys::cuLaunchKernelEx(&config, self.function, arguments, null_mut()) })
+    }
+}
+
 enum Bound {
-    /// `shape` is the blocks across and down, the threads and the shared bytes. Each argument is in the low bytes of its cell.
-    Kernel {
-        name: String,
-        function: Function,
-        shape: [u32; 4],
-        arguments: Vec<u64>,
-    },
+    Kernel(BoundKernel),
     Convolution(Execution),
 }
 
 impl Bound {
     fn enqueue(&self, cuda: &Cuda) -> Result<()> {
         match self {
-            Self::Convolution(execution) => execution.enqueue(&cuda.planner),
-            Self::Kernel { name, function, shape: [x, y, threads, shared], arguments } => {
-                let mut pointers: Vec<*mut c_void> =
-                    arguments.iter().map(|cell| std::ptr::from_ref(cell).cast_mut().cast()).collect();
-                let mut early_start = sys::CUlaunchAttribute {
-                    id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-                    pad: [0; 4],
-                    value: sys::CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 },
-                };
-                let config = sys::CUlaunchConfig {
-                    gridDimX: *x,
-                    gridDimY: *y,
-                    gridDimZ: 1,
-                    blockDimX: *threads,
-                    blockDimY: 1,
-                    blockDimZ: 1,
-                    sharedMemBytes: *shared,
-                    hStream: cuda.stream,
-                    attrs: &mut early_start,
-                    numAttrs: function.starts_early.into(),
-                };
-                // SAFETY: the arguments were checked against the kernel's parameters, and the driver only reads them.
-                check(name, unsafe { sys::cuLaunchKernelEx(&config, function.raw, pointers.as_mut_ptr(), null_mut()) })
-            }
+            Self::Kernel(kernel) => kernel.enqueue(cuda),
+            Self::Convolution(execution) => execution.enqueue(cuda.planner()?),
         }
     }
 }
@@ -64,6 +95,7 @@ pub(crate) struct Replay {
     pub predecessors: Option<Vec<Vec<usize>>>,
     tables: Vec<DeviceMemory>,
     warm: bool,
+    broken_captures: usize,
     graph: Option<Graph>,
     /// For profiles: an event before each step and after the last, and a graph that records them.
     marks: Vec<Event>,
@@ -81,47 +113,29 @@ impl Replay {
             ));
         }
         let _context = cuda.enter()?;
-        let bind = |work| match work {
-            Work::Kernel(launch) => {
-                let (function, info) = cuda.modules().function(&launch, cuda)?;
-                let (shape, arguments) =
-                    (launch.grid.shape(info.threads.unwrap_or(32)), self.resolve(cuda, &launch.arguments, operands)?);
-                Ok((Bound::Kernel { name: info.name.clone(), function, shape, arguments }, info))
+        let mut binder = Binder { cuda, operands, tables: &mut self.tables };
+        let mut bound = Vec::new();
+        let mut infos = Vec::new();
+        for work in work {
+            match work {
+                Work::Kernel(launch) => {
+                    let (kernel, info) =
+                        BoundKernel::new(&launch, &mut binder, self.steps.is_empty() && bound.is_empty())?;
+                    bound.push(Bound::Kernel(kernel));
+                    infos.push(info);
+                }
+                Work::Convolution { plan, tensors, workspace } => {
+                    infos.push(KernelInfo::named(plan.to_string()));
+                    bound.push(Bound::Convolution(Execution::new(
+                        plan,
+                        &binder.words(&tensors)?,
+                        binder.word(&workspace)?,
+                    )?));
+                }
             }
-            Work::Convolution { plan, tensors, workspace } => {
-                let (info, workspace) =
-                    (KernelInfo::named(plan.to_string()), self.resolve(cuda, &[workspace], operands)?[0]);
-                Ok((
-                    Bound::Convolution(Execution::new(plan, &self.resolve(cuda, &tensors, operands)?, workspace)?),
-                    info,
-                ))
-            }
-        };
-        let (bound, infos) = work.into_iter().map(bind).collect::<Result<_>>()?;
+        }
         self.steps.push((CString::new(layer).unwrap_or_default(), bound));
         Ok(infos)
-    }
-
-    fn resolve(&mut self, cuda: &Cuda, arguments: &[Arg], operands: &Operands) -> Result<Vec<u64>> {
-        let resolve = |argument: &Arg| {
-            Ok(match *argument {
-                Arg::Input(index) => operands.inputs[index].address,
-                Arg::Output(index) => operands.outputs[index].address,
-                Arg::Scratch(offset) => operands.scratch + offset,
-                Arg::Null => 0,
-                Arg::Int(value) => value,
-                Arg::Float(value) => value.to_bits() as usize,
-                Arg::Table(ref cells) => {
-                    let cells = self.resolve(cuda, cells, operands)?;
-                    let table = cuda.allocate(8 * cells.len())?;
-                    let address = table.address();
-                    self.tables.push(table);
-                    cuda.upload(address, bytemuck::cast_slice(&cells))?;
-                    address
-                }
-            } as u64)
-        };
-        arguments.iter().map(resolve).collect()
     }
 
     /// Launches every step singly. `boundary(index)` is called before each step and after the last.
@@ -136,10 +150,12 @@ impl Replay {
 
     /// cuDNN loads its kernels on first use, which cannot happen during a capture.
     fn may_capture(&mut self, cuda: &Cuda) -> bool {
-        std::mem::replace(&mut self.warm, true) && cuda.options.graphs && !self.steps.is_empty()
+        let is_warm = std::mem::replace(&mut self.warm, true);
+        is_warm && cuda.options.graphs && !self.steps.is_empty() && self.broken_captures < MOST_BROKEN_CAPTURES
     }
 
-    fn capture(&self, cuda: &Cuda) -> Result<Graph> {
+    /// Enqueues the steps during a capture, each after its own predecessors.
+    fn enqueue_branches(&self, cuda: &Cuda) -> Result<()> {
         // The last nodes of each step.
         let mut ends: Vec<Vec<sys::CUgraphNode>> = Vec::new();
         let branch = |index: usize| {
@@ -149,13 +165,14 @@ impl Replay {
             }
             Graph::continue_from(cuda, &mut earlier.iter().flat_map(|&step| ends[step].clone()).collect::<Vec<_>>())
         };
-        Graph::capture(cuda, || self.enqueue(cuda, branch))
+        self.enqueue(cuda, branch)
     }
 
     pub fn run(&mut self, cuda: &Cuda) -> Result<()> {
         let _context = cuda.enter()?;
         if self.may_capture(cuda) && self.graph.is_none() {
-            self.graph = Some(self.capture(cuda)?);
+            self.graph = Graph::capture(cuda, || self.enqueue_branches(cuda))?;
+            self.broken_captures += usize::from(self.graph.is_none());
         }
         self.graph.as_ref().map_or_else(|| self.enqueue(cuda, |_| Ok(())), |graph| graph.launch(cuda))
     }
@@ -170,11 +187,17 @@ impl Replay {
         let enqueue =
             |replay: &Self, in_graph| replay.enqueue(cuda, |index| replay.marks[index].record(cuda.stream, in_graph));
         if may_capture && self.marked_graph.is_none() {
-            self.marked_graph = Some(Graph::capture(cuda, || enqueue(self, true))?);
+            self.marked_graph = Graph::capture(cuda, || enqueue(self, true))?;
         }
         self.marked_graph.as_ref().map_or_else(|| enqueue(self, false), |graph| graph.launch(cuda))?;
         cuda.synchronize()?;
         self.marks.windows(2).map(|pair| pair[1].seconds_since(&pair[0])).collect()
+    }
+
+    /// The device's seconds for so many replays in a row.
+    pub fn time(&mut self, cuda: &Cuda, replays: usize) -> Result<f64> {
+        let _context = cuda.enter()?;
+        cuda.time(|| (0..replays).try_for_each(|_| self.run(cuda)))
     }
 
     pub fn release(&mut self, cuda: &Cuda) {

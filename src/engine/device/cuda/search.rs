@@ -29,10 +29,16 @@ fn folders() -> Vec<PathBuf> {
     let toolkits = [path_list("CUDA_HOME"), path_list("CUDA_PATH"), vec!["/usr/local/cuda".into()]].concat();
     folders.extend(toolkits.iter().map(|toolkit| toolkit.join("lib64")));
     folders.push(PathBuf::new());
+    let conda = path_list("CONDA_PREFIX");
+    folders.extend(conda.iter().map(|prefix| prefix.join("lib")));
     let python = path_list("PATH").into_iter().find(|folder| folder.is_absolute() && folder.join("python3").exists());
+    // This is where `pip install --user` puts its packages.
+    let mut user = path_list("PYTHONUSERBASE");
+    user.extend(env::home_dir().map(|home| home.join(".local")));
     let prefixes = [
         path_list("VIRTUAL_ENV"),
-        path_list("CONDA_PREFIX"),
+        conda,
+        user,
         python.iter().map(|bin| bin.join("..")).collect(),
         vec!["/usr/local".into()],
     ];
@@ -48,16 +54,21 @@ fn folders() -> Vec<PathBuf> {
     folders
 }
 
-/// Loads the first of `names` in the first folder that has one, for the life of the process.
+/// Loads it for the life of the process.
+pub fn open(path: &Path) -> Result<&'static Library, libloading::Error> {
+    // SAFETY: NVIDIA's libraries are made to be loaded, and they are never unloaded.
+    Ok(Box::leak(Box::new(unsafe { Library::new(path) }?)))
+}
+
+/// Loads the first of `names` in the first folder that has one.
 pub fn load(names: &[&str]) -> Result<(&'static Library, PathBuf), String> {
     let mut refusal = None;
     for folder in folders() {
         for path in
             names.iter().map(|name| folder.join(name)).filter(|path| folder.as_os_str().is_empty() || path.is_file())
         {
-            // SAFETY: NVIDIA's libraries are made to be loaded, and they are never unloaded.
-            match unsafe { Library::new(&path) } {
-                Ok(library) => return Ok((Box::leak(Box::new(library)), path)),
+            match open(&path) {
+                Ok(library) => return Ok((library, path)),
                 Err(error) if !folder.as_os_str().is_empty() => {
                     let cause = std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
                     refusal.get_or_insert(format!("{} does not load: {cause}", path.display()));

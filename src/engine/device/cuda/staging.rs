@@ -5,10 +5,10 @@
 //! The first read after a replay brings back all outputs, with the only synchronisation.
 
 use super::handles::Event;
+use super::sys;
 use super::{Cuda, DeviceMemory, check};
 use crate::engine::Result;
 use crate::engine::device::{Backend, Device};
-use cudarc::driver::sys;
 use std::ptr::null_mut;
 
 /// One tensor: its place on the device, and in the staging memory.

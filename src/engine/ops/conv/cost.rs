@@ -8,7 +8,7 @@ use crate::engine::device::Cost;
 
 impl Geometry {
     /// Taps that fall on padding count too, as is usual, and so do the products that Winograd's method saves.
-    fn flops(&self) -> usize {
+    pub(in crate::engine::ops) fn flops(&self) -> usize {
         2 * self.out_pixels() * self.filters * self.taps() * self.channels
     }
 }

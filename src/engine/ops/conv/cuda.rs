@@ -1,11 +1,11 @@
 use super::quantized::{Dequantize, PackQuantized, PackedQuantizedConv, Quantize};
-use super::{ConvFilterGrad, Geometry, PackFilter, PackedConv, PackedInputGrad};
+use super::{ConvFilterGrad, Finishing, Geometry, PackFilter, PackedConv, PackedInputGrad};
 use crate::engine::device::cuda::Arg::{self, Float, Input, Int, Null, Output};
 use crate::engine::device::cuda::cudnn::{Convolution, Pass};
 use crate::engine::device::cuda::{Grid, OnCuda, Recipe, Variant};
 use crate::engine::ops::elementwise::Convert;
 use crate::engine::ops::norm::EPSILON;
-use crate::engine::{DType, Error, Result, Spec};
+use crate::engine::{DType, Result, Spec};
 
 impl Geometry {
     fn for_cudnn(&self, pass: Pass) -> Convolution {
@@ -27,7 +27,7 @@ impl OnCuda for PackedConv {
         let (geometry, tensors) = (self.0.geometry, [Input(0), Input(1), Output(0), Input(2), Input(3)]);
         let Some(norm) = self.0.norm else { return recipe.convolve(geometry.for_cudnn(Pass::Forward), &tensors[..3]) };
         let fused = geometry.for_cudnn(Pass::Fused { residual: norm.residual, relu: norm.relu });
-        if !recipe.try_convolve(fused, &tensors[..fused.roles().len()])? {
+        if self.1 == Finishing::Apart || !recipe.try_convolve(fused, &tensors[..fused.roles().len()])? {
             recipe.convolve(geometry.for_cudnn(Pass::Forward), &tensors[..3])?;
             epilogue(recipe, &geometry.output_spec(), Input(2), Input(3).when(norm.residual), norm.relu);
         }
@@ -70,14 +70,36 @@ impl OnCuda for PackFilter {
     }
 }
 
+/// Converts between bytes and `dtype`. The factor and the zero are in the direction of the kernel.
+fn convert(recipe: &mut Recipe<'_>, name: &'static str, dtype: DType, length: usize, [factor, zero]: [f32; 2]) {
+    let is_wide = length.is_multiple_of(16);
+    let variant = if is_wide { Variant::widest(dtype, length) } else { Variant::scalar(dtype) };
+    let grid = Grid::threads(if is_wide { length / 16 } else { length });
+    recipe.launch(name, variant, grid, [Input(0), Output(0), Int(length), Float(factor), Float(zero)]);
+}
+
+impl OnCuda for Quantize {
+    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
+        convert(recipe, "quantize::to_bytes", self.dtype, self.length, [self.scale.step.recip(), self.scale.zero()]);
+        Ok(())
+    }
+}
+
+impl OnCuda for Dequantize {
+    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
+        convert(recipe, "quantize::from_bytes", self.dtype, self.length, [self.scale.step, self.scale.zero()]);
+        Ok(())
+    }
+}
+
 macro_rules! only_on_the_cpu {
     ($($kernel:ty),*) => {$(
         impl OnCuda for $kernel {
             fn launches(&self, _recipe: &mut Recipe<'_>) -> Result<()> {
-                Err(Error::Device("int8 runs only on the CPU".into()))
+                unreachable!("on CUDA an int8 convolution becomes a tiled op")
             }
         }
     )*};
 }
 
-only_on_the_cpu!(Quantize, Dequantize, PackQuantized, PackedQuantizedConv);
+only_on_the_cpu!(PackQuantized, PackedQuantizedConv);

@@ -58,15 +58,15 @@ impl Geometry {
         self.kernel * self.kernel
     }
 
-    fn input_spec(&self) -> Spec {
+    pub(super) fn input_spec(&self) -> Spec {
         Spec::new(self.dtype, &[self.batch, self.height, self.width, self.channels])
     }
 
-    fn filter_spec(&self) -> Spec {
+    pub(super) fn filter_spec(&self) -> Spec {
         Spec::f32(&[self.filters, self.kernel, self.kernel, self.channels])
     }
 
-    fn output_spec(&self) -> Spec {
+    pub(super) fn output_spec(&self) -> Spec {
         Spec::new(self.dtype, &[self.batch, self.out_height(), self.out_width(), self.filters])
     }
 }
@@ -115,10 +115,25 @@ impl Op for Conv {
 
 impl Lower for Conv {
     fn lower(&self, node: &Node, lowering: &mut Lowering) {
+        self.lower_with(Finishing::Fused, node, lowering);
+    }
+}
+
+/// Who adds the bias and the residual to cuDNN's convolution, and rectifies it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Finishing {
+    /// cuDNN itself, if it has a fit engine for that.
+    Fused,
+    /// A kernel of ours.
+    Apart,
+}
+
+impl Conv {
+    pub(super) fn lower_with(&self, finishing: Finishing, node: &Node, lowering: &mut Lowering) {
         let (sources, residual) = node.inputs[1..].split_at(if self.norm.is_some() { 3 } else { 1 });
         let packed = PackFilter::record(lowering, self.geometry, sources, false);
         let inputs = [&node.inputs[..1], &packed, residual].concat();
-        lowering.push(PackedConv(*self), inputs, node.outputs.clone());
+        lowering.push(PackedConv(*self, finishing), inputs, node.outputs.clone());
     }
 }
 
@@ -155,7 +170,7 @@ impl Op for ConvFilterGrad {}
 
 /// `(x, packed filter, bias?, residual?) → y`
 #[derive(Debug)]
-struct PackedConv(Conv);
+struct PackedConv(Conv, Finishing);
 
 /// `(dy, packed filter, addend?) → dx`
 #[derive(Debug)]

@@ -1,4 +1,4 @@
-//! Inference in int8, on the CPU: unsigned bytes for activations, and signed ones with a step for each filter.
+//! Inference in int8: unsigned bytes for activations, and signed ones with a step for each filter.
 //!
 //! Without VNNI, x86 multiplies bytes quickly only into 16-bit sums, which saturate. So a filter's step is chosen such
 //! that no activations can make them: then every processor gets the same exact sums.
@@ -80,16 +80,20 @@ pub struct QuantizedLayer {
 }
 
 impl Tape {
+    /// `x` is f32, or on CUDA f16.
     pub fn quantize(&mut self, x: Tensor, scale: Scale) -> Result<Bytes> {
+        let dtype = self.spec(x).dtype;
+        require!(matches!(dtype, DType::F32 | DType::F16), "quantize", "expected f32 or f16, found {dtype}");
         let spec = Spec::new(DType::U8, &self.spec(x).shape);
-        self.expect("quantize", x, &Spec::f32(&spec.shape))?;
-        Ok(Bytes { tensor: self.push(Quantize { length: spec.elements(), scale }, &[x], [spec])[0], scale })
+        Ok(Bytes { tensor: self.push(Quantize { dtype, length: spec.elements(), scale }, &[x], [spec])[0], scale })
     }
 
-    pub fn dequantize(&mut self, Bytes { tensor, scale }: Bytes) -> Result<Tensor> {
-        let spec = Spec::f32(&self.spec(tensor).shape);
+    /// `dtype` is f32, or on CUDA f16.
+    pub fn dequantize(&mut self, Bytes { tensor, scale }: Bytes, dtype: DType) -> Result<Tensor> {
+        require!(matches!(dtype, DType::F32 | DType::F16), "dequantize", "expected f32 or f16, found {dtype}");
+        let spec = Spec::new(dtype, &self.spec(tensor).shape);
         self.expect("dequantize", tensor, &Spec::new(DType::U8, &spec.shape))?;
-        Ok(self.push(Dequantize { length: spec.elements(), scale }, &[tensor], [spec])[0])
+        Ok(self.push(Dequantize { dtype, length: spec.elements(), scale }, &[tensor], [spec])[0])
     }
 
     /// `norm(conv(x)) + residual`, in bytes of the `output` scale.
@@ -117,22 +121,24 @@ impl Tape {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Quantize {
+    pub(super) dtype: DType,
     pub(super) length: usize,
-    pub(super) scale: Scale,
+    pub scale: Scale,
 }
 
 impl Op for Quantize {}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Dequantize {
+    pub(super) dtype: DType,
     pub(super) length: usize,
-    pub(super) scale: Scale,
+    pub scale: Scale,
 }
 
 impl Op for Dequantize {}
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Scales {
+pub struct Scales {
     pub input: Scale,
     pub residual: Option<Scale>,
     pub output: Scale,
@@ -143,13 +149,18 @@ impl Scales {
     pub fn residual_factor(&self) -> f32 {
         self.residual.map_or(0.0, |residual| residual.step / self.output.step)
     }
+
+    /// What the bias gains from the zeros: the output's, less what the residual's adds.
+    pub fn offset(&self) -> f32 {
+        self.output.zero() - self.residual.map_or(0.0, |residual| residual.zero() * self.residual_factor())
+    }
 }
 
 /// `(x, filter, steps, affine, running, residual?) → y`
 #[derive(Clone, Copy, Debug)]
 pub struct QuantizedConv {
-    pub(super) geometry: Geometry,
-    pub(super) scales: Scales,
+    pub geometry: Geometry,
+    pub scales: Scales,
 }
 
 impl Op for QuantizedConv {}

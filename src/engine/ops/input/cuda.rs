@@ -17,9 +17,7 @@ impl OnCuda for Uniform {
 
 impl OnCuda for Views {
     fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        let colours = self.normalisation.mean.into_iter().zip(self.normalisation.deviation);
-        let scales_and_shifts =
-            colours.flat_map(|(mean, deviation)| [1.0 / (255.0 * deviation), -mean / deviation].map(Float));
+        let scales_and_shifts = self.normalisation.scales_and_shifts().into_iter().flatten().map(Float);
         let (area, length) = (self.size * self.size, 3 * self.views * self.size * self.size);
         if let Some(Augmentation { warp, tilt, zoom, grey }) = self.augmentation {
             let variant = Variant::widest(self.dtype, area);

@@ -41,6 +41,13 @@ pub struct Normalisation {
     pub deviation: [f32; 3],
 }
 
+impl Normalisation {
+    /// For each colour, the scale and the shift that do this to a byte.
+    pub(super) fn scales_and_shifts(&self) -> [[f32; 2]; 3] {
+        std::array::from_fn(|c| [1.0 / (255.0 * self.deviation[c]), -self.mean[c] / self.deviation[c]])
+    }
+}
+
 impl Tape {
     /// Uniform on [0, 1), from a [`random_key`]. Calls with different `stream`s are independent.
     pub fn uniform(&mut self, key: Tensor, stream: u32, shape: &[usize]) -> Result<Tensor> {
@@ -92,8 +99,8 @@ pub struct Views {
     images: usize,
     views: usize,
     size: usize,
-    augmentation: Option<Augmentation>,
-    normalisation: Normalisation,
+    pub(super) augmentation: Option<Augmentation>,
+    pub(super) normalisation: Normalisation,
 }
 
 impl Op for Views {}

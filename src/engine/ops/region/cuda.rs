@@ -11,10 +11,11 @@ impl OnCuda for RegionPool {
             &[self.positions, self.maps, self.channels].map(Int),
         ]
         .concat();
+        let shared_floats = self.maps.next_multiple_of(4) + self.positions;
         recipe.launch(
             "region::forward",
             Variant::scalar(self.dtype),
-            Grid::threads(self.channels).times(self.batch).with_shared_floats(self.maps + self.positions),
+            Grid::threads(self.channels).times(self.batch).with_shared_floats(shared_floats),
             arguments,
         );
         Ok(())

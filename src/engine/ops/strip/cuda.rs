@@ -1,6 +1,6 @@
 use super::{StripAttention, StripAttentionGrad};
 use crate::engine::device::cuda::Arg::{self, Input, Int, Output};
-use crate::engine::device::cuda::{Grid, MAX_SHARED_BYTES, OnCuda, Recipe, Variant};
+use crate::engine::device::cuda::{COMMON_SHARED_BYTES, Grid, OnCuda, Recipe, Variant};
 use crate::engine::{DType, Result};
 
 /// A kernel of which a block is one image, with working memory of its own.
@@ -15,7 +15,7 @@ pub struct PerImage {
 
 impl PerImage {
     pub fn forward(&self, recipe: &mut Recipe<'_>, name: &'static str, tensors: &[Arg]) {
-        let shared = 4 * self.work_floats <= MAX_SHARED_BYTES;
+        let shared = 4 * self.work_floats <= COMMON_SHARED_BYTES;
         let spill = if shared { Arg::Null } else { recipe.scratch(4 * self.batch * self.work_floats) };
         let grid = Grid::blocks(self.batch).with_shared_floats(if shared { self.work_floats } else { 0 });
         let arguments =

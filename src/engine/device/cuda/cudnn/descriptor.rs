@@ -1,10 +1,10 @@
 //! An owned descriptor of cuDNN's backend API, with typed attributes.
 
-use crate::engine::{Error, Result};
-use cudarc::cudnn::sys::{
+use super::sys::{
     self, cudnnBackendAttributeName_t as Name, cudnnBackendAttributeType_t as Type,
     cudnnBackendDescriptorType_t as Kind,
 };
+use crate::engine::{Error, Result};
 use std::ffi::CStr;
 use std::ptr::null_mut;
 use std::sync::Arc;
@@ -105,6 +105,12 @@ impl Descriptor {
         let mut bytes = vec![0; self.read::<u8>(name, u8::TYPE, &mut [])?];
         self.read(name, u8::TYPE, &mut bytes)?;
         Ok(String::from_utf8_lossy(&bytes).trim_end_matches('\0').to_owned())
+    }
+
+    /// An attribute that is one enumerator, as a number.
+    pub fn enumerator(&self, name: Name, element_type: Type) -> Result<u32> {
+        let mut value = [0];
+        self.read(name, element_type, &mut value).map(|_| value[0])
     }
 
     /// An attribute that is a list of enumerators, as numbers, since a newer cuDNN may know more of them than we do.

@@ -2,31 +2,34 @@
 
 mod descriptor;
 mod operations;
+pub(super) mod sys;
 mod tuning;
 
 pub use operations::{Convolution, Pass};
-pub use tuning::PlanCache;
 
 use super::{Cuda, libraries};
 use crate::engine::{DType, Error, Result};
-use cudarc::cudnn::sys::cudnnBackendAttributeName_t::*;
-use cudarc::cudnn::sys::cudnnBackendDescriptorType_t::*;
-use cudarc::cudnn::sys::cudnnBackendHeurMode_t::{CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK};
-use cudarc::cudnn::sys::cudnnBackendNumericalNote_t::*;
-use cudarc::cudnn::sys::{self, cudnnBackendAttributeType_t as Type};
 use descriptor::{Descriptor, check};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
+use sys::cudnnBackendAttributeName_t::*;
+use sys::cudnnBackendAttributeType_t as Type;
+use sys::cudnnBackendDescriptorType_t::*;
+use sys::cudnnBackendHeurMode_t::{CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK};
+use sys::cudnnBackendNumericalNote_t::*;
 
 /// An engine that wants more is passed over while another will do.
 const WORKSPACE_CAP: usize = 256 << 20;
 /// How far down each of cuDNN's lists to look.
 const CANDIDATES: usize = 96;
+const MOST_KNOBS: usize = 64;
 
 pub struct Plan {
     pub convolution: Convolution,
     pub workspace_bytes: usize,
     pub engine: Engine,
+    /// The engine and its knobs.
+    pub configuration: String,
     descriptor: Arc<Descriptor>,
 }
 
@@ -49,6 +52,7 @@ pub struct Engine {
     /// It rounds inputs or sums below the tensors' type.
     lossy: bool,
     pub repeatable: bool,
+    pub keeps_nan: bool,
     pub compiled_at_run_time: bool,
 }
 
@@ -65,14 +69,20 @@ impl Engine {
             lossy: noted(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS)
                 || noted(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION),
             repeatable: !noted(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC),
+            keeps_nan: noted(CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP),
             compiled_at_run_time: behaviour
                 .contains(&(sys::cudnnBackendBehaviorNote_t::CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION as u32)),
         })
     }
 
-    /// Whether its answers are what the precision promises. On f32, tensor cores would mean TF32.
-    fn is_exact(&self, dtype: DType) -> bool {
-        self.repeatable && !self.lossy && !(self.tensor_cores && dtype == DType::F32)
+    /// Whether its answers are what the precision promises.
+    fn is_exact(&self, convolution: Convolution) -> bool {
+        let is_tf32 = self.tensor_cores && convolution.dtype == DType::F32;
+        // An overflow becomes NaN one layer on, and a ReLU that drops NaN would turn it into a finite, wrong answer.
+        // Only f16 has less range than the CPU's f32.
+        let rectifies = matches!(convolution.pass, Pass::Fused { relu: true, .. });
+        let hides_overflow = rectifies && convolution.dtype == DType::F16 && !self.keeps_nan;
+        self.repeatable && !self.lossy && !is_tf32 && !hides_overflow
     }
 
     fn is_preferred(&self, dtype: DType) -> bool {
@@ -80,9 +90,21 @@ impl Engine {
     }
 }
 
+/// Names an engine with its knobs, such as `32 2=1 5=4`. The same engine is proposed many times, with different ones.
+fn configuration(config: &Arc<Descriptor>, engine: Engine) -> Result<String> {
+    let mut knobs = Vec::new();
+    for choice in
+        config.children(CUDNN_ATTR_ENGINECFG_KNOB_CHOICES, CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR, MOST_KNOBS)?
+    {
+        let knob = choice.enumerator(CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE, Type::CUDNN_TYPE_KNOB_TYPE)?;
+        knobs.push((knob, choice.integer(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE)?));
+    }
+    knobs.sort();
+    Ok(knobs.iter().fold(engine.index.to_string(), |text, (knob, value)| format!("{text} {knob}={value}")))
+}
+
 /// What plans are made for.
 enum Site {
-    Nowhere,
     Handle(sys::cudnnHandle_t),
     Description(Arc<Descriptor>),
 }
@@ -97,13 +119,9 @@ impl Planner {
         Self { site, plans: Mutex::default() }
     }
 
-    pub(super) fn unplaced() -> Self {
-        Self::at(Site::Nowhere)
-    }
-
     /// # Safety
     /// The stream's context is current, and the stream outlives the planner.
-    pub(super) unsafe fn on_stream(stream: cudarc::driver::sys::CUstream) -> Result<Self> {
+    pub(super) unsafe fn on_stream(stream: super::sys::CUstream) -> Result<Self> {
         let mut handle = std::ptr::null_mut();
         // SAFETY: the caller's promise; a driver stream is a runtime stream.
         unsafe {
@@ -122,7 +140,7 @@ impl Planner {
     }
 
     /// `None` where no engine is fit. A fused pass takes only a preferred engine, since the plain pass can stand in.
-    /// With a card that has a plan cache, the engines are timed.
+    /// With a card whose options ask for it, the engines are timed.
     pub(super) fn plan(&self, convolution: Convolution, cuda: Option<&Cuda>) -> Result<Option<Arc<Plan>>> {
         let mut plans = self.plans.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(plan) = plans.get(&convolution) {
@@ -146,7 +164,7 @@ impl Planner {
         let (graph, can_compile) = (graph.finalize()?, libraries::cudnn()?.can_compile);
         let candidates = |mode| {
             let usable = |(_, engine): &(_, Engine)| {
-                engine.is_exact(convolution.dtype) && (can_compile || !engine.compiled_at_run_time)
+                engine.is_exact(convolution) && (can_compile || !engine.compiled_at_run_time)
             };
             // A list that cuDNN cannot make for this graph is an empty one.
             let configs = self.heuristics(&graph, mode).unwrap_or_default().into_iter();
@@ -157,14 +175,11 @@ impl Planner {
         let fits = |plan: &Arc<Plan>| plan.workspace_bytes <= WORKSPACE_CAP;
         let preferred: Vec<_> =
             candidates(CUDNN_HEUR_MODE_A).filter(|(_, engine)| engine.is_preferred(convolution.dtype)).collect();
-        let best = match cuda.and_then(|cuda| Some((cuda, cuda.options.plan_cache.as_deref()?))) {
+        let best = match cuda.and_then(|cuda| Some((cuda, cuda.options.timings()?))) {
             Some((cuda, cache)) => {
                 let key = format!("{}, cuDNN {}, {convolution:?}", cuda.card.name, libraries::cudnn()?);
-                let labels: Vec<String> = preferred
-                    .iter()
-                    .enumerate()
-                    .map(|(rank, (_, engine))| format!("{rank}:{}", engine.index))
-                    .collect();
+                let labels = preferred.iter().map(|(config, engine)| configuration(config, *engine));
+                let labels = labels.collect::<Result<Vec<_>>>()?;
                 tuning::choose(cuda, cache, &key, &labels, |rank| build(&preferred[rank]).filter(fits))
             }
             None => preferred.iter().filter_map(build).find(fits),
@@ -205,7 +220,7 @@ impl Planner {
         }
         .finalize()?;
         let workspace_bytes = descriptor.integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE)? as usize;
-        Ok(Plan { convolution, workspace_bytes, engine, descriptor })
+        Ok(Plan { convolution, workspace_bytes, engine, configuration: configuration(config, engine)?, descriptor })
     }
 
     fn handle(&self) -> Result<sys::cudnnHandle_t> {

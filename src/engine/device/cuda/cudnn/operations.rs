@@ -1,11 +1,11 @@
 //! A convolution as cuDNN's operation descriptors.
 
 use super::descriptor::Descriptor;
+use super::sys::cudnnBackendAttributeName_t::*;
+use super::sys::cudnnBackendDescriptorType_t::*;
+use super::sys::cudnnDataType_t::{CUDNN_DATA_BFLOAT16, CUDNN_DATA_FLOAT, CUDNN_DATA_HALF};
+use super::sys::cudnnPointwiseMode_t::{self, CUDNN_POINTWISE_ADD, CUDNN_POINTWISE_RELU_FWD};
 use crate::engine::{DType, Result};
-use cudarc::cudnn::sys::cudnnBackendAttributeName_t::*;
-use cudarc::cudnn::sys::cudnnBackendDescriptorType_t::*;
-use cudarc::cudnn::sys::cudnnDataType_t::{CUDNN_DATA_BFLOAT16, CUDNN_DATA_FLOAT, CUDNN_DATA_HALF};
-use cudarc::cudnn::sys::cudnnPointwiseMode_t::{self, CUDNN_POINTWISE_ADD, CUDNN_POINTWISE_RELU_FWD};
 use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -75,10 +75,7 @@ impl Convolution {
     fn convolution(&self, output: &Arc<Descriptor>) -> Result<Arc<Descriptor>> {
         let window = Descriptor::new(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)?
             .with(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, &[CUDNN_DATA_FLOAT])?
-            .with(
-                CUDNN_ATTR_CONVOLUTION_CONV_MODE,
-                &[cudarc::cudnn::sys::cudnnConvolutionMode_t::CUDNN_CROSS_CORRELATION],
-            )?
+            .with(CUDNN_ATTR_CONVOLUTION_CONV_MODE, &[super::sys::cudnnConvolutionMode_t::CUDNN_CROSS_CORRELATION])?
             .with(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, &[2_i64])?
             .with(CUDNN_ATTR_CONVOLUTION_DILATIONS, &[1_i64; 2])?
             .with(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, &[self.stride as i64; 2])?

@@ -1,10 +1,9 @@
 //! Times the heuristic's first few engines on the card, once for each shape.
 
 use super::{Execution, Plan};
-use crate::engine::Result;
 use crate::engine::device::cuda::handles::Graph;
-use crate::engine::device::cuda::{Cuda, DeviceMemory};
-use crate::engine::random::Stream;
+use crate::engine::device::cuda::{Cuda, DeviceMemory, TuningCache};
+use crate::engine::{Error, Result};
 use std::sync::Arc;
 
 /// How many engines are timed.
@@ -12,16 +11,10 @@ const RIVALS: usize = 8;
 /// The runs in a timed graph. Launched singly, a short kernel would time the host instead.
 const RUNS: usize = 4;
 
-/// Remembers which engine won, beyond the life of a process. Keys name the card, the cuDNN and the shape.
-pub trait PlanCache: Send + Sync {
-    fn get(&self, key: &str) -> Option<String>;
-    fn put(&self, key: &str, winner: &str);
-}
-
 /// The remembered winner among `labels`, or else the fastest. `build` makes the plan of a label's position.
 pub(super) fn choose(
     cuda: &Cuda,
-    cache: &dyn PlanCache,
+    cache: &dyn TuningCache,
     key: &str,
     labels: &[String],
     build: impl Fn(usize) -> Option<Arc<Plan>>,
@@ -46,33 +39,20 @@ fn fastest(cuda: &Cuda, rivals: &[(usize, Arc<Plan>)], memory: &mut Vec<DeviceMe
     let workspace_bytes = rivals.iter().map(|(_, plan)| plan.workspace_bytes).max().unwrap_or(0);
     for bytes in rivals[0].1.convolution.tensor_bytes().into_iter().chain([workspace_bytes]) {
         memory.push(cuda.allocate(bytes)?);
-        fill_with_noise(cuda, memory[memory.len() - 1].address(), bytes)?;
+        cuda.fill_with_noise(memory[memory.len() - 1].address(), bytes)?;
     }
     let addresses: Vec<u64> = memory.iter().map(|memory| memory.address() as u64).collect();
     let (tensors, workspace) = addresses.split_at(addresses.len() - 1);
+    let planner = cuda.planner()?;
     let time = |plan: &Arc<Plan>| {
         let execution = Execution::new(plan.clone(), tensors, workspace[0])?;
-        execution.enqueue(&cuda.planner)?;
-        let graph = Graph::capture(cuda, || (0..RUNS).try_for_each(|_| execution.enqueue(&cuda.planner)));
+        execution.enqueue(planner)?;
+        let graph = Graph::capture(cuda, || (0..RUNS).try_for_each(|_| execution.enqueue(planner)));
         cuda.synchronize()?;
-        let graph = graph?;
+        let graph = graph?.ok_or_else(|| Error::Device("the capture was broken".into()))?;
         (0..3).try_fold(f64::INFINITY, |best, _| cuda.time(|| graph.launch(cuda)).map(|seconds| seconds.min(best)))
     };
     // An engine that fails to run, or to be captured, has simply lost.
     let times = rivals.iter().enumerate().filter_map(|(index, (_, plan))| Some((time(plan).ok()?, index)));
     Ok(times.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, index)| index))
-}
-
-/// Values of either sign that are small and finite in every type. On zeros a card runs faster than it ever will.
-fn fill_with_noise(cuda: &Cuda, address: usize, bytes: usize) -> Result<()> {
-    let seed: Vec<u16> = (0..1 << 13).map(|index| Stream::new(0).bits(index) as u16 & 0x83ff | 0x3800).collect();
-    let mut filled = bytes.min(2 * seed.len());
-    if filled > 0 {
-        cuda.upload(address, &bytemuck::cast_slice(&seed)[..filled])?;
-    }
-    while filled < bytes {
-        cuda.copy(address + filled, address, filled.min(bytes - filled))?;
-        filled *= 2;
-    }
-    Ok(())
 }

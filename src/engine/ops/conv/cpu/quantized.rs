@@ -33,8 +33,7 @@ impl OnCpu for PackQuantized {
         let [filter, steps, affine, running] = std::array::from_fn(|index| call.input::<f32>(index));
         let (columns, [scales, biases]) = (tile::columns(call.isa()), [1, 2].map(|index| call.output::<f32>(index)));
         let Self { filters, length, scales: units } = *self;
-        let offset =
-            units.output.zero() - units.residual.map_or(0.0, |residual| residual.zero() * units.residual_factor());
+        let offset = units.offset();
         scales.fill(0.0);
         biases.fill(0.0);
         for k in 0..filters {
