@@ -59,6 +59,8 @@ enum c2net_box_status
   C2NET_BOX_STATUS_UNREADABLE = 5,
   // The model's logits overflowed.
   C2NET_BOX_STATUS_NOT_FINITE = 6,
+  // It has under 4 pixels of the frame on a side.
+  C2NET_BOX_STATUS_TOO_SMALL = 7,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L

@@ -34,7 +34,7 @@ struct Box {
             WARP_LANES(x, cut.width) {
                 int colour[3];
                 if (!read(y, x, colour)) continue;
-                UNROLL for (int c = 0; c < 3; ++c) visit(colour[c]);
+                UNROLL for (int c = 0; c < 3; ++c) if (colour[c] == 0 || colour[c] != cut.nodata) visit(colour[c]);
             }
         }
     }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// A file or folder cannot be read, understood or written.
-    #[error("{}: {cause}", .path.display())]
+    #[error("{}: {cause}", crate::files::path_text(.path))]
     File { path: PathBuf, cause: String },
     /// Every image of a data set that could not be read.
     #[error("{} cannot be read; mend or remove:{}", images(.0.len()), lines(.0))]

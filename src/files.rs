@@ -43,13 +43,30 @@ pub fn read_text(path: &Path) -> Result<String> {
 }
 
 pub fn read_text_within(path: &Path, mebibytes: u64) -> Result<String> {
+    let (text, malformed) = read_lossily(path, mebibytes)?;
+    if malformed { Err(Error::file(path, "is not UTF-8 text; save it as UTF-8")) } else { Ok(text) }
+}
+
+/// Also says whether any bytes were not text, and have been replaced.
+pub fn read_lossily(path: &Path, mebibytes: u64) -> Result<(String, bool)> {
     let mut bytes = Vec::new();
     File::open(path).and_then(|file| file.take((mebibytes << 20) + 1).read_to_end(&mut bytes)).at(path)?;
     if bytes.len() as u64 > mebibytes << 20 {
         return Err(Error::file(path, format!("is over the limit of {mebibytes} MiB for such a file")));
     }
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
-    if malformed { Err(Error::file(path, "is not UTF-8 text; save it as UTF-8")) } else { Ok(text.into_owned()) }
+    Ok((text.into_owned(), malformed))
+}
+
+/// A byte that is not UTF-8 becomes `\xNN`, so that different names stay different.
+pub fn path_text(path: &Path) -> String {
+    let chunks = path.as_os_str().as_encoded_bytes().utf8_chunks();
+    chunks.map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
+}
+
+/// Keeps a name from breaking a line or driving the terminal.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
 /// Puts an apostrophe before text that a spreadsheet would run as a formula.

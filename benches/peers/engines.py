@@ -15,7 +15,7 @@ from torch import Tensor
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT / "tests/reference"))
-from c2net_torch import C2Net  # noqa: E402
+from c2net_torch import C2Net, total  # noqa: E402
 
 os.environ["CI"] = os.environ["NNCF_CI"] = "true"  # switches off OpenVINO's usage reports
 THREADS = len(os.sched_getaffinity(0))
@@ -96,9 +96,7 @@ def pytorch(job: Job, compiled: bool) -> Run:
 
     @prepared
     def total_loss() -> Tensor:
-        return torch.stack(
-            list(model.losses(model.trunk(views, bf16) if trunk is None else trunk, labels).values())
-        ).sum()
+        return total(model.losses(model.trunk(views, bf16) if trunk is None else trunk, labels))
 
     def step() -> Tensor:
         torch.compiler.cudagraph_mark_step_begin()

@@ -1,5 +1,5 @@
 use super::{best, softmax};
-use crate::data::{Prefetch, Reading, Sample, oriented, read_chips};
+use crate::data::{ModelReadings, Prefetch, Reading, Sample, oriented, read_chips};
 use crate::engine::program::Placement;
 use crate::engine::{DType, Program, Spec, Tape, Tensor};
 use crate::models::{Branch, Model, Precision};
@@ -53,7 +53,7 @@ pub struct Session {
     lengths: Vec<usize>,
     /// With it, views are averaged at this temperature.
     tta: Option<f32>,
-    reading: Reading,
+    readings: ModelReadings,
     /// See [`Session::appetite`].
     appetite: usize,
 }
@@ -84,8 +84,7 @@ impl Session {
 
     fn with_batches(model: &Model, options: SessionOptions, batches: &[usize]) -> Result<Self> {
         let (architecture, dtype) = (model.architecture(), options.precision.for_model(model)?);
-        let (size, reading) = (architecture.size, options.reading.or(architecture.reading));
-        reading.validate().map_err(Error::Setting)?;
+        let (size, readings) = (architecture.size, architecture.readings(options.reading)?);
         let (mut tapes, mut variants, mut lengths) = (Vec::new(), Vec::new(), Vec::new());
         for &batch in batches {
             let mut tape = Tape::new();
@@ -100,7 +99,7 @@ impl Session {
         let program = Program::with_variants(model.device(), tapes, Placement::Arena)?;
         let appetite = if model.device().is_cuda() { 4 * batches[0] } else { batches[0] };
         let tta = options.tta.then(|| architecture.calibration.map_or(1.0, |calibration| calibration.temperature));
-        Ok(Self { program, variants, appetite, size, lengths, tta, reading })
+        Ok(Self { program, variants, appetite, size, lengths, tta, readings })
     }
 
     /// How many images to give one call, for the best throughput. On CUDA it is several batches, because each one's
@@ -113,8 +112,8 @@ impl Session {
         self.tta.is_some()
     }
 
-    pub fn reading(&self) -> Reading {
-        self.reading
+    pub fn readings(&self) -> &ModelReadings {
+        &self.readings
     }
 
     /// The program with its largest batch selected, its input and its output.
@@ -201,7 +200,7 @@ impl Session {
         progress: &dyn Progress,
         mut take: impl FnMut(Descriptions),
     ) -> Result<()> {
-        let (size, reading, mut errors) = (self.size, self.reading, Vec::new());
+        let (size, reading, mut errors) = (self.size, self.readings.clone(), Vec::new());
         let batches: Vec<_> = samples.chunks(self.appetite).map(<[Sample]>::to_vec).collect();
         let read =
             move |batch: Vec<Sample>| read_chips(batch.par_iter().map(|sample| sample.path.as_path()), size, &reading);

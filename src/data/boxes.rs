@@ -8,6 +8,9 @@ use std::path::{Path, PathBuf};
 const MAX_MEBIBYTES: u64 = 64;
 const BY_SIZE: [&str; 4] = ["x", "y", "width", "height"];
 const BY_CORNERS: [&str; 4] = ["xmin", "ymin", "xmax", "ymax"];
+const ANGLES: [&str; 7] = ["angle", "angledeg", "angledegrees", "anglerad", "theta", "rotation", "rot"];
+/// A detector's fractions can reach a little past the image's edge.
+const LARGEST_FRACTION: f64 = 1.1;
 /// How far down to look for the header, past titles and notes.
 const HEADER_ROWS: usize = 50;
 
@@ -37,8 +40,9 @@ fn records(text: &str, delimiter: u8) -> impl Iterator<Item = StringRecord> {
         .filter(|record| record.iter().any(|cell| !cell.is_empty()))
 }
 
-fn plain_title(title: &str) -> String {
-    title.to_lowercase().replace([' ', '_', '\u{a0}'], "")
+/// In lower case, and without what stands between its words.
+pub fn plain_title(title: &str) -> String {
+    title.to_lowercase().replace([' ', '_', '-', '(', ')', '\u{a0}'], "")
 }
 
 fn columns_of(header: &StringRecord, titles: [&str; 4]) -> Option<[usize; 4]> {
@@ -122,12 +126,19 @@ impl Boxes {
             delimiter,
         );
 
+        let angle_column = titles.iter().position(|title| ANGLES.contains(&title.as_str()));
+
         let row = |record: &StringRecord| {
             let (line, cell) =
                 (record.position().map_or(0, csv::Position::line), |column| record.get(column).unwrap_or_default());
             let region = || {
                 if record.iter().skip(titles.len()).any(|cell| !cell.is_empty()) {
                     return Err("the row has more cells than the header; quote any that holds the separator".into());
+                }
+                let is_upright = |angle: &str| angle.is_empty() || angle.replace(',', ".").parse() == Ok(0.0);
+                if let Some(column) = angle_column.filter(|&column| !is_upright(cell(column))) {
+                    let remedy = "give the upright box around it, and rename that column";
+                    return Err(format!("the box is turned by its {} of {}; {remedy}", &header[column], cell(column)));
                 }
                 let [x, y, third, fourth] = columns.map(|column| decimals.parse(&header[column], cell(column)));
                 let (x, y) = (x?, y?);
@@ -155,7 +166,18 @@ impl Boxes {
         let title = |&column: &usize| {
             if titles[column].is_empty() { format!("column_{}", column + 1) } else { header[column].into() }
         };
-        let (other_columns, rows) = (others.iter().map(title).collect(), records.iter().map(row).collect());
+        let (other_columns, rows): (_, Vec<BoxRow>) =
+            (others.iter().map(title).collect(), records.iter().map(row).collect());
+        let numbers = rows
+            .iter()
+            .flat_map(|row| &row.region)
+            .flat_map(|region| [region.x, region.y, region.width, region.height]);
+        if numbers.map(f64::abs).reduce(f64::max).is_some_and(|largest| largest <= LARGEST_FRACTION) {
+            return Err(Error::file(
+                path,
+                "its boxes all lie within 0 to 1, so they look like fractions; give them in pixels",
+            ));
+        }
         Ok(Self { file: path.into(), has_paths: path_column.is_some(), other_columns, rows })
     }
 }

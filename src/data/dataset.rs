@@ -6,10 +6,9 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use walkdir::{DirEntry, WalkDir};
 
-const SIDE_CAR_ENDINGS: [&str; 17] = [
+const SIDE_CAR_ENDINGS: [&str; 22] = [
     "thumbs.db",
     "desktop.ini",
-    "__macosx",
     ":zone.identifier",
     ".txt",
     ".xml",
@@ -24,11 +23,33 @@ const SIDE_CAR_ENDINGS: [&str; 17] = [
     ".prj",
     ".aux",
     ".ovr",
+    ".msk",
+    ".geojson",
+    ".toml",
+    ".html",
+    ".safetensors",
+    ".onnx",
 ];
+/// Begins the name of a chip that `synth build` rendered. A number follows it.
+pub const SYNTHETIC_PREFIX: &str = "synthetic-";
 
-fn is_passed_over(name: &OsStr) -> bool {
-    let name = name.to_string_lossy().to_lowercase();
+fn is_run(folder: &Path) -> bool {
+    let has = |name: &str| folder.join(name).exists();
+    has("config.toml") && ["split.csv", "checkpoint.safetensors", "model.safetensors"].into_iter().any(has)
+}
+
+fn is_passed_over(entry: &DirEntry) -> bool {
+    let name = entry.file_name().to_string_lossy().to_lowercase();
+    if entry.file_type().is_dir() {
+        return name.starts_with('.') || name == "__macosx" || is_run(entry.path());
+    }
     name.starts_with('.') || SIDE_CAR_ENDINGS.iter().any(|ending| name.ends_with(ending))
+}
+
+/// Whether it has runs or their settings, at any depth, and no images.
+fn holds_only_runs(folder: &Path) -> bool {
+    let is_config = |entry: DirEntry| entry.file_name() == "config.toml";
+    find_images(folder).next().is_none() && WalkDir::new(folder).into_iter().flatten().any(is_config)
 }
 
 /// `2` before `10`.
@@ -44,7 +65,7 @@ fn walk(root: &Path, depth: usize) -> impl Iterator<Item = Result<DirEntry>> + S
         let cause = error.io_error().map_or_else(|| error.to_string(), ToString::to_string);
         Error::file(error.path().unwrap_or(&root), cause)
     };
-    let wanted = tree.into_iter().filter_entry(|entry| entry.depth() == 0 || !is_passed_over(entry.file_name()));
+    let wanted = tree.into_iter().filter_entry(|entry| entry.depth() == 0 || !is_passed_over(entry));
     wanted.map(move |entry| entry.map_err(&failure))
 }
 
@@ -93,6 +114,13 @@ pub struct Sample {
     pub label: usize,
 }
 
+/// Whether it is named as a chip that `synth build` rendered.
+pub fn is_synthetic(image: &Path) -> bool {
+    let name = image.file_name().and_then(OsStr::to_str).unwrap_or_default();
+    let number = name.strip_prefix(SYNTHETIC_PREFIX).and_then(|rest| rest.strip_suffix(".png"));
+    number.is_some_and(|number| number.len() >= 6 && number.bytes().all(|digit| digit.is_ascii_digit()))
+}
+
 /// A folder with a sub-folder for each class.
 pub struct ClassFolders {
     pub folder: PathBuf,
@@ -102,10 +130,28 @@ pub struct ClassFolders {
 
 impl ClassFolders {
     fn read(folder: &Path) -> Result<Self> {
-        let (folders, files) = children(folder)?;
+        let (mut folders, files) = children(folder)?;
+        folders.retain(|folder| !holds_only_runs(folder));
         if let Some(stray) = files.iter().find(|file| folders.is_empty() || image::ImageFormat::from_path(file).is_ok())
         {
             return Err(Error::file(stray, "is in no class; a data set has a sub-folder for each class"));
+        }
+        if let Some(split) =
+            folders.iter().find(|&folder| Split::of(folder).is_some() && find_images(folder).next().is_some())
+        {
+            return Err(Error::file(
+                split,
+                "is named as a split, and cannot be a class; a split has a sub-folder for each class",
+            ));
+        }
+        let has = |name: &str| {
+            folders.iter().any(|folder| folder.file_name().is_some_and(|own| own.eq_ignore_ascii_case(name)))
+        };
+        if let Some(other) = ["masks", "labels", "annotations"].into_iter().find(|other| has("images") && has(other)) {
+            return Err(Error::file(
+                folder,
+                format!("holds images/ and {other}/, which are not classes; name the folder of class folders"),
+            ));
         }
         let class = |folder: &PathBuf| {
             let name = folder.file_name().and_then(OsStr::to_str).ok_or("the folder's name is not UTF-8").at(folder)?;
@@ -118,11 +164,14 @@ impl ClassFolders {
         Ok(Self { folder: folder.to_owned(), classes })
     }
 
-    /// Labels every image with the position of its folder's name in `classes`, which belong to `owner`.
-    pub fn samples(&self, classes: &[String], owner: &str) -> Result<Vec<Sample>> {
+    pub fn names(&self) -> Vec<String> {
+        self.classes.iter().map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Labels every image. `labels` has the class of `owner` that each of [`ClassFolders::names`] means.
+    pub fn samples(&self, labels: Vec<Option<usize>>, owner: &str) -> Result<Vec<Sample>> {
         let mut samples = Vec::new();
-        for (name, images) in self.classes.iter().filter(|(_, images)| !images.is_empty()) {
-            let label = classes.iter().position(|class| class == name);
+        for ((name, images), label) in self.classes.iter().zip(labels).filter(|((_, images), _)| !images.is_empty()) {
             let label = label.ok_or_else(|| format!("{owner} has no class \"{name}\"")).at(&self.folder.join(name))?;
             samples.extend(images.iter().map(|path| Sample { path: path.clone(), label }));
         }
@@ -145,7 +194,7 @@ pub struct DataSet {
 impl DataSet {
     pub fn read(root: &Path) -> Result<Self> {
         let mut data = Self::default();
-        for folder in sub_folders(root)? {
+        for folder in sub_folders(root)?.into_iter().filter(|folder| !holds_only_runs(folder)) {
             let slot = Split::of(&folder).map(|split| match split {
                 Split::Train => &mut data.train,
                 Split::Validation => &mut data.validation,
@@ -155,7 +204,7 @@ impl DataSet {
                 Some(Some(other)) => {
                     return Err(Error::file(&folder, format!("is the same split as {}", other.folder.display())));
                 }
-                // Without sub-folders it is a class that happens to have a split's name.
+                // Without sub-folders it has no labels.
                 Some(slot) if !sub_folders(&folder)?.is_empty() => {
                     (*slot, data.is_split) = (Some(ClassFolders::read(&folder)?), true)
                 }

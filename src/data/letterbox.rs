@@ -8,8 +8,17 @@ use image::RgbImage;
 pub fn letterbox(image: &RgbImage, size: usize) -> Vec<u8> {
     let (mut chip, [width, height]) = (vec![0; 3 * size * size], sides(image));
     let (bytes, sample) = (image.as_raw(), SampleType::U8);
-    let pixels =
-        Pixels { bytes, width, height, stride: 3 * width, sample, channels: 3, colours: [0, 1, 2], alpha: None };
+    let pixels = Pixels {
+        bytes,
+        width,
+        height,
+        stride: 3 * width,
+        sample,
+        channels: 3,
+        colours: [0, 1, 2],
+        alpha: None,
+        mask: None,
+    };
     if let Some(toned) = pixels.toned(Levels::default()) {
         toned.letterbox(
             size,

@@ -1,6 +1,6 @@
 //! Decoding that works ahead of its consumer, in bounded memory.
 
-use super::{Reading, read_chip};
+use super::{Readings, read_chip};
 use crate::Result;
 use rayon::prelude::*;
 use std::path::Path;
@@ -11,7 +11,7 @@ use std::thread::JoinHandle;
 pub fn read_chips<'a>(
     paths: impl IndexedParallelIterator<Item = &'a Path>,
     size: usize,
-    reading: &Reading,
+    reading: &dyn Readings,
 ) -> Vec<Result<Vec<u8>>> {
     paths.map(|path| read_chip(path, size, reading)).collect()
 }

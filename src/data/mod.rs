@@ -3,7 +3,9 @@
 mod boxes;
 mod class_names;
 mod dataset;
+mod digests;
 mod duplicates;
+#[cfg(feature = "cli")]
 mod geo;
 mod letterbox;
 mod loader;
@@ -11,30 +13,36 @@ mod photo;
 mod reading;
 mod region;
 mod scene;
+mod side_cars;
 mod split;
+mod survey;
 mod tiff;
 
-pub use boxes::{BoxRow, Boxes};
+pub use boxes::{BoxRow, Boxes, plain_title};
 pub use class_names::read_class_names;
-pub use dataset::{ClassFolders, DataSet, Sample, Split, find_images, sub_folders};
+pub use dataset::{ClassFolders, DataSet, SYNTHETIC_PREFIX, Sample, Split, find_images, is_synthetic, sub_folders};
+pub use digests::{Digest, Digests};
 pub use duplicates::{Duplicate, NEAR_DUPLICATE, near_duplicates};
-pub use geo::Placement;
+#[cfg(feature = "cli")]
+pub use geo::{Crs, Placement, Ring};
 pub use letterbox::{letterbox, resize};
 pub use loader::{Prefetch, read_chips};
-pub use reading::Reading;
+pub use reading::{Imagery, ModelReadings, Reading, Readings};
 pub use region::{Region, RegionError, Window};
 pub use scene::{BoxFrame, MAX_PIXELS, Scene};
-pub use split::{Survey, hold_out};
+pub use side_cars::side_cars_of;
+pub use split::hold_out;
+pub use survey::Survey;
 
 use std::path::Path;
 
 /// The whole image in a file, upright.
-pub fn decode(path: &Path, reading: &Reading) -> crate::Result<image::RgbImage> {
+pub fn decode(path: &Path, reading: &dyn Readings) -> crate::Result<image::RgbImage> {
     Scene::open(path).and_then(|scene| scene.read(scene.whole(), reading))
 }
 
 /// The image in a file as `size` × `size` RGB bytes.
-pub fn read_chip(path: &Path, size: usize, reading: &Reading) -> crate::Result<Vec<u8>> {
+pub fn read_chip(path: &Path, size: usize, reading: &dyn Readings) -> crate::Result<Vec<u8>> {
     Ok(letterbox(&decode(path, reading)?, size))
 }
 

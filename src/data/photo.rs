@@ -1,6 +1,6 @@
 //! JPEG, PNG, BMP and WebP.
 
-use super::scene::{Bands, Cause, MAX_PIXELS, damaged, require_within_limit, reserve};
+use super::scene::{Alpha, Bands, Cause, MAX_PIXELS, damaged, require_memory, require_within_limit, reserve};
 use crate::engine::ops::crop::SampleType;
 use image::metadata::Orientation;
 use image::{ColorType, ImageDecoder, ImageFormat, ImageReader, Limits};
@@ -38,6 +38,8 @@ impl Photo {
             file.rewind()?;
             decode_jpeg(file, &mut samples)?;
         } else {
+            // WebP's decoder keeps whole pictures of its own.
+            require_memory(if format == ImageFormat::WebP { 2 * samples.len() } else { 0 })?;
             decoder.read_image(&mut samples).map_err(damaged)?;
         }
         let count = usize::from(colour.channel_count());
@@ -45,7 +47,7 @@ impl Photo {
             sample: if usize::from(colour.bytes_per_pixel()) == count { SampleType::U8 } else { SampleType::U16 },
             count,
             colours: Some(if stored.has_color() { [0, 1, 2] } else { [0; 3] }),
-            alpha: colour.has_alpha().then_some(count - 1),
+            alpha: colour.has_alpha().then_some(Alpha::Opacity(count - 1)),
             nodata: None,
         };
         Ok(Self { sides, bands, orientation, samples })
@@ -64,7 +66,7 @@ fn decode_jpeg(mut file: impl Read, rgb: &mut [u8]) -> Result<(), Cause> {
         return Err(damaged("its colours are not RGB"));
     }
     // A progressive file's coefficients take twice the picture's memory, and the decoder would abort without it.
-    reserve(2 * rgb.len())?;
+    require_memory(2 * rgb.len())?;
     decoder.set_options(options.set_strict_mode(true));
     decoder.decode_into(rgb).map_err(damaged)
 }

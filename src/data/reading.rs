@@ -1,9 +1,9 @@
 //! How the samples of an image become colours, where the file alone does not say.
 
-use crate::engine::ops::crop::Levels;
+use crate::engine::ops::crop::{Levels, SampleType};
 use serde::{Deserialize, Serialize};
 
-/// A model remembers the one that it was trained with.
+/// A model remembers the one that it was trained with, for files like those that it was trained on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "cli", derive(clap::Args), command(next_help_heading = "Imagery"))]
 pub struct Reading {
@@ -50,6 +50,57 @@ impl Reading {
             range: self.range.map(|range| range.map(|end| end as f32)),
             nodata: self.nodata.or(tagged).map(|value| value as f32),
         }
+    }
+}
+
+/// What tells one sensor's files from another's, and both from ordinary pictures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Imagery {
+    pub bands: usize,
+    pub sample: SampleType,
+    /// Whether it is a JPEG, PNG, BMP or WebP of 8 bits.
+    pub photograph: bool,
+}
+
+/// Says how each kind of file is read. A [`Reading`] itself is for them all.
+pub trait Readings: Sync {
+    fn of(&self, imagery: Imagery) -> Reading;
+}
+
+impl Readings for Reading {
+    fn of(&self, _imagery: Imagery) -> Reading {
+        *self
+    }
+}
+
+/// What the user gave, over what a model remembers.
+#[derive(Clone, Debug, Default)]
+pub struct ModelReadings {
+    pub given: Reading,
+    pub remembered: Reading,
+    /// Empty for a model that does not record it.
+    pub trained_on: Vec<Imagery>,
+}
+
+impl ModelReadings {
+    pub fn remembers(&self, imagery: Imagery) -> bool {
+        self.trained_on.contains(&imagery) || (self.trained_on.is_empty() && !imagery.photograph)
+    }
+
+    /// Raw frames have no bands to choose, so only their depth can be like the training files'.
+    pub(crate) fn for_frames(&self, sample: SampleType) -> Levels {
+        let is_alike = self.trained_on.is_empty() || self.trained_on.iter().any(|imagery| imagery.sample == sample);
+        self.over_remembered(is_alike).levels(None)
+    }
+
+    fn over_remembered(&self, applies: bool) -> Reading {
+        if applies { self.given.or(self.remembered) } else { self.given }
+    }
+}
+
+impl Readings for ModelReadings {
+    fn of(&self, imagery: Imagery) -> Reading {
+        self.over_remembered(self.remembers(imagery))
     }
 }
 

@@ -1,5 +1,8 @@
 //! Boxes, and the whole pixels that they cover.
 
+/// A smaller box shows no ship, and is most often one in fractions of its image.
+const LEAST_SIDE: usize = 4;
+
 /// A box in pixels, from the top left corner of its image. Its edges are rounded to the nearest pixel's.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]
@@ -25,6 +28,8 @@ pub enum RegionError {
     Invalid,
     #[error("the box is wholly outside the image")]
     Outside,
+    #[error("the box has under 4 pixels of the image on a side")]
+    TooSmall,
 }
 
 impl Region {
@@ -43,7 +48,7 @@ impl Region {
                 .ok_or(RegionError::Outside)
         };
         let ((x, width), (y, height)) = (along(self.x, self.width, sides[0])?, along(self.y, self.height, sides[1])?);
-        Ok(Window { x, y, width, height })
+        if width.min(height) < LEAST_SIDE { Err(RegionError::TooSmall) } else { Ok(Window { x, y, width, height }) }
     }
 }
 

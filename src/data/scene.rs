@@ -1,9 +1,9 @@
 //! An image file, whole or box by box, as upright RGB bytes. The format is told by content, never by name.
 
-use super::geo::Placement;
 use super::photo::Photo;
+use super::side_cars::{Overrides, mask_file};
 use super::tiff::Tiff;
-use super::{Reading, Region, Window};
+use super::{Imagery, Reading, Readings, Region, Window, is_synthetic};
 use crate::engine::ops::crop::{Pixels, SampleType};
 use crate::error::{AtPath, Result};
 use image::metadata::Orientation;
@@ -29,10 +29,43 @@ pub(super) fn require_within_limit([width, height]: [usize; 2]) -> std::result::
     }
 }
 
+pub(super) fn out_of_memory(bytes: usize) -> Cause {
+    format!("needs {} MiB of memory, which is not to be had", bytes.div_ceil(1 << 20)).into()
+}
+
 /// A header can ask for any amount, and that must not end the process.
 pub(super) fn reserve(bytes: usize) -> std::result::Result<Vec<u8>, Cause> {
-    bytemuck::try_zeroed_vec(bytes)
-        .map_err(|()| format!("needs {} MiB of memory, which is not to be had", bytes >> 20).into())
+    bytemuck::try_zeroed_vec(bytes).map_err(|()| out_of_memory(bytes))
+}
+
+/// For memory that a library is about to take, and would abort without.
+pub(super) fn require_memory(bytes: usize) -> std::result::Result<(), Cause> {
+    let mut probe = Vec::<u8>::new();
+    probe.try_reserve_exact(bytes).map_err(|_| out_of_memory(bytes))?;
+    // The compiler would drop an allocation that nothing looks at.
+    std::hint::black_box(probe);
+    Ok(())
+}
+
+/// Whether each pixel holds data, which it does where the bytes that `pick` gives of it are not all 0.
+pub(super) fn nonzero(
+    samples: &[u8],
+    pixels: usize,
+    pick: impl Fn(&[u8]) -> &[u8],
+) -> std::result::Result<Vec<u8>, Cause> {
+    let mut mask = reserve(pixels)?;
+    for (holds_data, pixel) in mask.iter_mut().zip(samples.chunks_exact(samples.len() / pixels)) {
+        *holds_data = pick(pixel).iter().any(|&byte| byte != 0).into();
+    }
+    Ok(mask)
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Alpha {
+    /// A photograph's, which composites it onto black.
+    Opacity(usize),
+    /// A TIFF's, which only marks no data by 0. GDAL calls any fourth band of bytes alpha, near infrared included.
+    Coverage(usize),
 }
 
 /// What the samples of a pixel mean.
@@ -41,13 +74,12 @@ pub(super) struct Bands {
     pub count: usize,
     /// Red, green and blue, if the file says which they are.
     pub colours: Option<[usize; 3]>,
-    /// One that the colours have not been multiplied by yet.
-    pub alpha: Option<usize>,
+    pub alpha: Option<Alpha>,
     pub nodata: Option<f64>,
 }
 
 impl Bands {
-    /// A grey image has nothing to choose from, so it can go with a model that remembers other bands.
+    /// A grey image has nothing to choose from, so it can go with files of several bands.
     fn chosen(&self, asked: Option<[u16; 3]>) -> std::result::Result<[usize; 3], Cause> {
         let (count, grey) = (self.count, self.colours == Some([0; 3]));
         match asked.filter(|_| !grey).map(|bands| bands.map(|band| usize::from(band).wrapping_sub(1))) {
@@ -78,6 +110,9 @@ enum Source {
 pub struct Scene {
     name: PathBuf,
     source: Source,
+    /// From a `.msk` file beside it.
+    mask: Option<Tiff>,
+    overrides: Overrides,
 }
 
 /// A damaged file can make a decoder panic, and one bad file must not stop the rest.
@@ -87,6 +122,10 @@ fn guarded<T>(name: &Path, work: impl FnOnce() -> std::result::Result<T, Cause>)
 
 fn is_tiff(start: &[u8]) -> bool {
     matches!(start, [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..])
+}
+
+fn open_mask(path: &Path) -> std::result::Result<Tiff, Cause> {
+    Tiff::open(path).map_err(|cause| format!("its mask {} {cause}", path.display()).into())
 }
 
 impl Scene {
@@ -102,7 +141,13 @@ impl Scene {
                 Source::Photo(Photo::decode(file)?)
             })
         })?;
-        Ok(Self { name: path.into(), source })
+        let mask = mask_file(path).map(|mask| guarded(path, || open_mask(&mask))).transpose()?;
+        let overrides = Overrides::of(path).map_err(|cause| format!("its side-car {cause}")).at(path)?;
+        let scene = Self { name: path.into(), source, mask, overrides };
+        if scene.mask.as_ref().is_some_and(|mask| mask.sides != scene.describe().0) {
+            return Err("its .msk file is of another size").at(path);
+        }
+        Ok(scene)
     }
 
     /// `name` stands in errors.
@@ -114,7 +159,7 @@ impl Scene {
                 Source::Photo(Photo::decode(Cursor::new(bytes))?)
             })
         })?;
-        Ok(Self { name: name.into(), source })
+        Ok(Self { name: name.into(), source, mask: None, overrides: Overrides::default() })
     }
 
     /// Its width and height as stored, its bands, and what turns it upright.
@@ -122,6 +167,32 @@ impl Scene {
         match &self.source {
             Source::Photo(photo) => (photo.sides, &photo.bands, photo.orientation),
             Source::Tiff(tiff) => (tiff.sides, &tiff.bands, tiff.orientation),
+        }
+    }
+
+    pub fn imagery(&self) -> Imagery {
+        let Bands { count, sample, .. } = *self.describe().1;
+        let photograph = matches!(self.source, Source::Photo(_)) && sample == SampleType::U8;
+        Imagery { bands: count, sample, photograph }
+    }
+
+    /// Whether going back to an earlier row means decompressing from the top, so that boxes are best read in turn.
+    pub fn is_sequential(&self) -> bool {
+        matches!(&self.source, Source::Tiff(tiff) if tiff.is_sequential())
+    }
+
+    fn nodata(&self) -> Option<f64> {
+        self.overrides.nodata.or(self.describe().1.nodata)
+    }
+
+    /// GDAL's mask band under the window: the TIFF's own, or else the one beside it.
+    fn mask(&self, window: Window) -> std::result::Result<Option<Vec<u8>>, Cause> {
+        let own = if let Source::Tiff(tiff) = &self.source { tiff.mask(window)? } else { None };
+        match (own, &self.mask) {
+            (None, Some(file)) => {
+                nonzero(&file.samples(window)?, window.width * window.height, |pixel| pixel).map(Some)
+            }
+            (own, _) => Ok(own),
         }
     }
 
@@ -155,7 +226,7 @@ impl Scene {
         &self,
         window: Window,
         asked: Option<[u16; 3]>,
-        work: impl FnOnce(Pixels<'_>, &Bands) -> std::result::Result<DynamicImage, Cause>,
+        work: impl FnOnce(Pixels<'_>) -> std::result::Result<DynamicImage, Cause>,
     ) -> Result<DynamicImage> {
         guarded(&self.name, || {
             let ((sides, bands, orientation), Window { x, y, width, height }) = (self.describe(), window);
@@ -169,21 +240,31 @@ impl Scene {
                     (&copied[..], width * pixel_bytes)
                 }
             };
-            // A band that was asked for is a colour, whatever the file calls it.
-            let alpha = bands.alpha.filter(|alpha| !colours.contains(alpha));
-            let mut image = work(
-                Pixels { bytes, width, height, stride, sample: bands.sample, channels: bands.count, colours, alpha },
-                bands,
-            )?;
-            image.apply_orientation(orientation);
+            let (mut mask, mut alpha, size) = (self.mask(window)?, None, bands.sample.size());
+            match bands.alpha {
+                // A band that was asked for is a colour, whatever the file calls it.
+                Some(Alpha::Opacity(band)) if !colours.contains(&band) => alpha = Some(band),
+                Some(Alpha::Coverage(band)) if asked.is_none() && mask.is_none() => {
+                    mask = Some(nonzero(bytes, width * height, |pixel| &pixel[band * size..][..size])?);
+                }
+                _ => {}
+            }
+            let (sample, channels, mask) = (bands.sample, bands.count, mask.as_deref());
+            let mut image = work(Pixels { bytes, width, height, stride, sample, channels, colours, alpha, mask })?;
+            if orientation != Orientation::NoTransforms {
+                require_memory(image.as_bytes().len())?;
+                image.apply_orientation(orientation);
+            }
             Ok(image)
         })
     }
 
     /// Deep samples are stretched by what is in the window alone, so a box and a file of its pixels agree.
-    pub fn read(&self, window: Window, reading: &Reading) -> Result<RgbImage> {
-        let image = self.convert(window, reading.bands, |pixels @ Pixels { width, height, .. }, bands| {
-            let toned = pixels.toned(reading.levels(bands.nodata)).ok_or("holds nothing but no-data pixels")?;
+    pub fn read(&self, window: Window, readings: &dyn Readings) -> Result<RgbImage> {
+        // A rendered chip is plain RGB, whatever sensor the real ones beside it are from.
+        let reading = if is_synthetic(&self.name) { Reading::default() } else { readings.of(self.imagery()) };
+        let image = self.convert(window, reading.bands, |pixels @ Pixels { width, height, .. }| {
+            let toned = pixels.toned(reading.levels(self.nodata())).ok_or("holds nothing but no-data pixels")?;
             let mut rgb = reserve(3 * width * height)?;
             rgb.chunks_exact_mut(3 * width).enumerate().for_each(|(y, line)| toned.line(y, line));
             Ok(RgbImage::from_raw(width as u32, height as u32, rgb).ok_or("is too large")?.into())
@@ -193,9 +274,9 @@ impl Scene {
 
     /// 255 for what lies above half of the largest value present, and 0 for the rest. Nothing is stretched.
     pub fn read_mask(&self) -> Result<GrayImage> {
-        let mask = self.convert(self.whole(), None, |pixels @ Pixels { width, height, .. }, bands| {
+        let mask = self.convert(self.whole(), None, |pixels @ Pixels { width, height, .. }| {
             let (mut mask, mut largest, nodata) =
-                (reserve(width * height)?, 0.0_f32, bands.nodata.map(|value| value as f32));
+                (reserve(width * height)?, 0.0_f32, self.nodata().map(|value| value as f32));
             pixels.for_each_brightest(nodata, |_, value| largest = largest.max(value));
             pixels.for_each_brightest(nodata, |pixel, value| mask[pixel] = 255 * u8::from(value > largest / 2.0));
             Ok(GrayImage::from_raw(width as u32, height as u32, mask).ok_or("is too large")?.into())
@@ -204,8 +285,12 @@ impl Scene {
     }
 
     /// Where a GeoTIFF lies.
-    pub fn placement(&self) -> Result<Placement> {
-        let placement = if let Source::Tiff(tiff) = &self.source { Placement::of(tiff.tags()) } else { None };
-        placement.ok_or("has no GeoTIFF transform, so its results cannot be placed").at(&self.name)
+    #[cfg(feature = "cli")]
+    pub fn placement(&self, crs: super::Crs) -> Result<super::Placement> {
+        let placement = match &self.source {
+            Source::Tiff(tiff) => super::Placement::of(tiff.tags(), &self.overrides, crs),
+            Source::Photo(_) => Err(super::geo::NO_TRANSFORM.into()),
+        };
+        placement.map_err(|cause| format!("{cause}, so its results cannot be placed")).at(&self.name)
     }
 }

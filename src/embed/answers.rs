@@ -19,6 +19,8 @@ pub enum BoxStatus {
     Unreadable = 5,
     /// The model's logits overflowed.
     NotFinite = 6,
+    /// It has under 4 pixels of the frame on a side.
+    TooSmall = 7,
 }
 
 impl BoxStatus {
@@ -31,13 +33,18 @@ impl BoxStatus {
             Self::NoData => "the box holds nothing but no-data pixels",
             Self::Unreadable => "the image cannot be read",
             Self::NotFinite => "the model's logits are not finite",
+            Self::TooSmall => "the box has under 4 pixels of the frame on a side",
         }
     }
 }
 
 impl From<RegionError> for BoxStatus {
     fn from(error: RegionError) -> Self {
-        if error == RegionError::Outside { Self::Outside } else { Self::Invalid }
+        match error {
+            RegionError::Invalid => Self::Invalid,
+            RegionError::Outside => Self::Outside,
+            RegionError::TooSmall => Self::TooSmall,
+        }
     }
 }
 

@@ -1,8 +1,8 @@
 //! Raw frames, as cameras and frame grabbers deliver them.
 
 use super::BoxStatus;
-use crate::data::Region;
-use crate::engine::ops::crop::{Cut, Levels, MAX_SIDE};
+use crate::data::{ModelReadings, Region};
+use crate::engine::ops::crop::{Cut, MAX_SIDE, SampleType};
 use crate::{Error, Result};
 
 /// 16-bit samples are in the processor's byte order.
@@ -65,7 +65,7 @@ impl FrameLayout {
     }
 
     /// Its address is counted from the frame's first byte.
-    pub(super) fn cut(&self, region: &Region, levels: Levels) -> std::result::Result<Cut, BoxStatus> {
+    pub(super) fn cut(&self, region: &Region, readings: &ModelReadings) -> std::result::Result<Cut, BoxStatus> {
         let (window, format) = (region.clipped([self.width, self.height])?, self.format);
         if window.width.max(window.height) > MAX_SIDE {
             return Err(BoxStatus::TooLarge);
@@ -79,7 +79,7 @@ impl FrameLayout {
             channels: format.channels(),
             blue_first: matches!(format, PixelFormat::Bgr8 | PixelFormat::Bgr16),
             deep: format.is_deep(),
-            levels,
+            levels: readings.for_frames(if format.is_deep() { SampleType::U16 } else { SampleType::U8 }),
         })
     }
 }

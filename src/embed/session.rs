@@ -1,6 +1,6 @@
 use super::pipeline::Pipeline;
 use super::{Answer, BoxStatus, Frame, FrameLayout, Model, Results};
-use crate::data::{Reading, Region, Scene, letterbox};
+use crate::data::{ModelReadings, Reading, Region, Scene, letterbox};
 use crate::engine::device::cuda::ForeignStream;
 use crate::engine::ops::crop::{Cut, MAX_SIDE, Resize};
 use crate::{Error, Result};
@@ -34,7 +34,7 @@ pub struct Session {
     pipeline: Pipeline,
     model: Model,
     max_batch: usize,
-    reading: Reading,
+    readings: ModelReadings,
     /// For each box of the last call, its row in the pipeline, or why it has none.
     rows: Vec<std::result::Result<usize, BoxStatus>>,
     /// Why images could not be read, by their place in the last call.
@@ -52,9 +52,8 @@ pub struct Session {
 impl Session {
     /// It compiles every batch size and runs once, so the first call is as quick as the rest.
     pub fn new(model: &Model, SessionOptions { max_batch, threads, reading }: SessionOptions) -> Result<Self> {
-        let (size, reading, on_cuda) =
-            (model.architecture().size, reading.or(model.architecture().reading), model.is_on_cuda());
-        reading.validate().map_err(Error::Setting)?;
+        let (size, on_cuda) = (model.architecture().size, model.is_on_cuda());
+        let readings = model.architecture().readings(reading)?;
         if threads > 1024 {
             return Err(Error::Setting(format!("threads is {threads}, and must be at most 1024")));
         }
@@ -71,7 +70,7 @@ impl Session {
             pipeline,
             model: model.clone(),
             max_batch,
-            reading,
+            readings,
             rows: Vec::with_capacity(max_batch),
             messages: Vec::new(),
             enqueued: false,
@@ -106,9 +105,9 @@ impl Session {
         results.require_room(images.len(), self.pipeline.lengths)?;
         self.begin(images.len())?;
         for (index, bytes) in images.iter().enumerate() {
-            let (name, reading) = (format!("image {index}"), self.reading);
+            let (name, readings) = (format!("image {index}"), self.readings.clone());
             let decode =
-                || Scene::from_bytes(name.as_ref(), bytes).and_then(|scene| scene.read(scene.whole(), &reading));
+                || Scene::from_bytes(name.as_ref(), bytes).and_then(|scene| scene.read(scene.whole(), &readings));
             match self.decoding_thread()?.install(decode) {
                 Ok(image) => {
                     let chip = letterbox(&image, self.model.architecture().size);
@@ -142,7 +141,7 @@ impl Session {
         }
         self.begin(boxes.len())?;
         for region in boxes {
-            match frame.layout.cut(region, self.reading.levels(None)) {
+            match frame.layout.cut(region, &self.readings) {
                 Ok(cut) if self.model.is_on_cuda() => self.add_for_upload(cut, &frame.pixels[cut.address as usize..]),
                 // SAFETY: the box lies in the frame, and the CPU has finished with it when `start` returns.
                 Ok(cut) => unsafe { self.add_in_place(cut, frame.pixels.as_ptr() as u64) },
@@ -170,7 +169,7 @@ impl Session {
         // SAFETY: the caller's promises.
         unsafe {
             for region in boxes {
-                match layout.cut(region, self.reading.levels(None)) {
+                match layout.cut(region, &self.readings) {
                     Ok(cut) => self.add_in_place(cut, pixels),
                     Err(status) => self.rows.push(Err(status)),
                 }

@@ -1,4 +1,4 @@
-use crate::data::Reading;
+use crate::data::{ClassFolders, Imagery, ModelReadings, Reading, Sample};
 use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
 
@@ -57,6 +57,9 @@ pub struct Architecture {
     /// As it was trained.
     #[serde(flatten)]
     pub reading: Reading,
+    /// The kinds of file that the reading is for. It is recorded only with a reading.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub imagery: Vec<Imagery>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub calibration: Option<Calibration>,
 }
@@ -73,6 +76,7 @@ impl Default for Architecture {
             proxies: 2,
             head: HeadKind::C2net,
             reading: Reading::default(),
+            imagery: Vec::new(),
             calibration: None,
         }
     }
@@ -87,6 +91,31 @@ impl Architecture {
     /// What users see: the display names, or else the folders' names.
     pub fn labels(&self) -> &[String] {
         self.class_names.as_ref().unwrap_or(&self.classes)
+    }
+
+    /// The class that each of `names` means, which is its folder's name or its display name.
+    pub fn find_classes(&self, names: &[String]) -> Vec<Option<usize>> {
+        let among = |known: &[String]| -> Vec<Option<usize>> {
+            names.iter().map(|name| known.iter().position(|other| other == name)).collect()
+        };
+        // One class's display name may be another's folder, so the kind of name that fits more of them goes first.
+        let mut kinds = [among(self.labels()), among(&self.classes)];
+        kinds.sort_by_key(|found| found.iter().flatten().count());
+        kinds[1].iter().zip(&kinds[0]).map(|(first, second)| first.or(*second)).collect()
+    }
+
+    pub fn samples(&self, folders: &ClassFolders) -> crate::Result<Vec<Sample>> {
+        folders.samples(self.find_classes(&folders.names()), "the model")
+    }
+
+    /// How files are read where the user says nothing.
+    pub fn remembered(&self) -> ModelReadings {
+        ModelReadings { given: Reading::default(), remembered: self.reading, trained_on: self.imagery.clone() }
+    }
+
+    pub fn readings(&self, given: Reading) -> crate::Result<ModelReadings> {
+        given.validate().map_err(crate::Error::Setting)?;
+        Ok(ModelReadings { given, ..self.remembered() })
     }
 
     pub fn validate(&self) -> Result<(), String> {

@@ -2,6 +2,7 @@
 
 use super::{ActivationSteps, Architecture, BACKBONE_PREFIX, Model, TensorFile};
 use crate::Result;
+use crate::data::Digests;
 use crate::engine::Device;
 use crate::engine::nn::Piece;
 use std::path::Path;
@@ -17,6 +18,8 @@ struct About {
     architecture: Architecture,
     #[serde(skip_serializing_if = "Option::is_none")]
     activation_steps: Option<ActivationSteps>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    training_images: Option<Digests>,
 }
 
 impl Architecture {
@@ -41,9 +44,11 @@ impl Model {
     }
 
     pub(crate) fn of(file: &TensorFile, device: &Device) -> Result<Self> {
-        let model = Self::blank(Architecture::of(file)?, device)?;
+        let mut model = Self::blank(Architecture::of(file)?, device)?;
         file.defer_all(&model.parameters.iter().collect::<Vec<_>>())?;
-        match file.about::<About>(KIND)?.activation_steps {
+        let about: About = file.about(KIND)?;
+        model.training_images = about.training_images;
+        match about.activation_steps {
             Some(steps) => model.with_steps_of(file, steps),
             None => Ok(model),
         }
@@ -54,7 +59,11 @@ impl Model {
         let steps = self.int8.iter().flat_map(|int8| &int8.weight_steps);
         let steps =
             steps.map(|(layer, steps)| Ok((format!("{layer}.weight"), steps.to_vec()?))).collect::<Result<_>>()?;
-        let about = About { architecture: self.architecture.clone(), activation_steps };
+        let about = About {
+            architecture: self.architecture.clone(),
+            activation_steps,
+            training_images: self.training_images.clone(),
+        };
         TensorFile::save(path, KIND, &about, &self.parameters.iter().collect::<Vec<_>>(), &steps)
     }
 
@@ -82,10 +91,11 @@ impl Model {
 
     /// Takes another model's backbone, and its head too if that has the same form. Classes are matched by name;
     /// those that the other lacks keep their present weights. Returns whether the head was taken.
-    pub fn start_from(&self, path: &Path) -> Result<bool> {
-        let file = TensorFile::open(path)?;
-        let (theirs, ours) = (Architecture::of(&file)?, &self.architecture);
-        self.take_backbone(&file, BACKBONE_PREFIX)?;
+    pub fn start_from(&mut self, file: &TensorFile) -> Result<bool> {
+        let (theirs, ours) = (Architecture::of(file)?, &self.architecture);
+        self.take_backbone(file, BACKBONE_PREFIX)?;
+        self.training_images = file.about::<About>(KIND)?.training_images;
+        let their_classes = theirs.find_classes(&ours.classes);
         let form = |model: &Architecture| (model.head, model.heads, model.width, model.proxies);
         if form(&theirs) != form(ours) {
             return Ok(false);
@@ -97,8 +107,8 @@ impl Model {
                 }
                 let their_rows = file.tensor(&piece.name, &[&[theirs.classes.len()], &piece.shape[1..]].concat())?;
                 let (mut rows, length) = (parameter.state.to_vec()?, piece.elements() / ours.classes.len());
-                for (class, row) in ours.classes.iter().zip(rows.chunks_exact_mut(length)) {
-                    if let Some(index) = theirs.classes.iter().position(|other| other == class) {
+                for (class, row) in their_classes.iter().zip(rows.chunks_exact_mut(length)) {
+                    if let Some(index) = class {
                         row.copy_from_slice(&their_rows[index * length..][..length]);
                     }
                 }

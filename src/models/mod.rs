@@ -19,10 +19,12 @@ pub use precision::Precision;
 pub use tensor_file::TensorFile;
 
 use crate::Result;
+use crate::data::{Digests, Imagery, Sample};
 use crate::engine::nn::{Init, Linear, Mode, Parameters, Piece};
 use crate::engine::ops::input::Normalisation;
 use crate::engine::random::Stream;
 use crate::engine::{self, DType, Device, Tape, Tensor};
+use crate::progress::Progress;
 use c2net::C2NetHead;
 use resnet::ResNet;
 
@@ -41,6 +43,8 @@ pub struct Model {
     backbone: ResNet,
     head: Head,
     int8: Option<int8::Int8>,
+    /// The images that it learnt from, if that was recorded.
+    pub training_images: Option<Digests>,
 }
 
 enum Head {
@@ -149,7 +153,7 @@ impl Model {
             HeadKind::C2net => Head::C2Net(Box::new(C2NetHead::new(&mut parameters, channels, &architecture)?)),
             HeadKind::Linear => Head::Linear(Linear::new(&mut parameters, "fc", [channels, classes], true)?),
         };
-        Ok(Self { architecture, parameters, backbone, head, int8: None })
+        Ok(Self { architecture, parameters, backbone, head, int8: None, training_images: None })
     }
 
     pub fn architecture(&self) -> &Architecture {
@@ -224,6 +228,15 @@ impl Model {
 
     pub fn set_calibration(&mut self, calibration: Option<Calibration>) {
         self.architecture.calibration = calibration;
+    }
+
+    pub(crate) fn set_imagery(&mut self, imagery: Vec<Imagery>) {
+        self.architecture.imagery = imagery;
+    }
+
+    /// Whether it learnt from each sample. `None` if it has no record of that.
+    pub fn learnt_from(&self, samples: &[Sample], progress: &dyn Progress) -> Option<Vec<bool>> {
+        Some(self.training_images.as_ref()?.find(samples, &self.architecture.remembered(), progress))
     }
 
     /// The shape of the counterfactual's noise for so many views.

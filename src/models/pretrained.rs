@@ -53,8 +53,10 @@ impl Entry {
             let remedy = "Fetch it elsewhere and pass --pretrained FILE, or train from scratch with --pretrained none";
             Error::Download(format!("cannot download {}: {cause}. {remedy}", self.url()))
         };
-        if offline {
-            return Err(failure(&format!("--offline is set and {} is missing or damaged", path.display())));
+        let is_true = |value: String| ["1", "true", "yes", "on"].contains(&&*value.to_lowercase());
+        if offline || std::env::var("HF_HUB_OFFLINE").is_ok_and(is_true) {
+            let setting = if offline { "--offline" } else { "HF_HUB_OFFLINE" };
+            return Err(failure(&format!("{setting} is set and {} is missing or damaged", path.display())));
         }
         let folder = cache_folder().join("weights");
         std::fs::create_dir_all(&folder).at(&folder)?;

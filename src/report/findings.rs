@@ -3,8 +3,8 @@
 use super::Scores;
 use crate::Result;
 use crate::classifier::{Judge, Session, best, softmax};
-use crate::data::{Duplicate, Reading, Sample, Survey, near_duplicates};
-use crate::files::{csv_text, write_atomically};
+use crate::data::{Duplicate, ModelReadings, Sample, Survey, near_duplicates};
+use crate::files::{csv_text, path_text, write_atomically};
 use crate::models::{Architecture, Model};
 use crate::progress::Progress;
 use std::path::{Path, PathBuf};
@@ -12,8 +12,7 @@ use std::path::{Path, PathBuf};
 /// The images whose embeddings are mapped, and whose attention is drawn.
 const MOST_MAPPED: usize = 1500;
 const MOST_ATTENDED: usize = 8;
-/// Of a scored image and a training image.
-const MOST_PAIRS: usize = 1_000_000_000;
+const PREDICTION_TITLES: [&str; 4] = ["path", "label", "probability", "duplicate_of"];
 
 pub(super) enum Duplicates {
     /// For each image, its likeness and the training file that it is of.
@@ -27,7 +26,7 @@ pub struct Findings<'a> {
     pub(super) model: &'a Architecture,
     pub(super) samples: &'a [Sample],
     root: &'a Path,
-    pub(super) reading: Reading,
+    pub(super) readings: ModelReadings,
     /// The class of each sample, and its probability.
     pub(super) answers: Vec<(usize, f32)>,
     /// Of some samples, each with its place. They are empty for a session without details.
@@ -66,14 +65,14 @@ impl<'a> Findings<'a> {
             keep(&mut attention, &batch.attention, first..answers.len(), [MOST_ATTENDED, samples.len()]);
         })?;
         let scores = Scores::new(architecture, samples, &answers.iter().map(|answer| answer.0).collect::<Vec<_>>());
-        let (reading, attention_shape) = (session.reading(), model.attention_shape());
+        let (readings, attention_shape) = (session.readings().clone(), model.attention_shape());
         let duplicates = Duplicates::Unknown("no training split was given".into());
         Ok(Self {
             scores,
             model: architecture,
             samples,
             root,
-            reading,
+            readings,
             answers,
             embeddings,
             attention,
@@ -82,13 +81,19 @@ impl<'a> Findings<'a> {
         })
     }
 
+    /// Takes the samples that the model `learnt` from out of the scores.
+    pub fn leave_out(&mut self, learnt: &[bool]) {
+        let predictions: Vec<usize> = self.answers.iter().map(|answer| answer.0).collect();
+        self.scores = Scores::of_unseen(self.model, self.samples, &predictions, learnt);
+    }
+
     /// What keeps it from looking is told in the report, which is worth having without them.
     pub fn look_for_duplicates(&mut self, training: &[Sample], progress: &dyn Progress) {
-        if training.len().saturating_mul(self.samples.len()) > MOST_PAIRS {
-            self.duplicates = Duplicates::Unknown(format!("there are over {MOST_PAIRS} pairs of images"));
-        } else if !training.is_empty() {
-            let survey = |samples| Survey::of(samples, &self.reading, "looking for duplicates", progress);
-            let found = survey(self.samples).and_then(|queries| Ok(near_duplicates(&queries, &survey(training)?)));
+        if !training.is_empty() {
+            let survey =
+                |samples| Ok(Survey::of(samples, &self.readings, "looking for duplicates", progress)?.thumbnails);
+            let found: Result<_> =
+                survey(self.samples).and_then(|queries| Ok(near_duplicates(&queries, &survey(training)?)));
             let named =
                 |found: Option<Duplicate>| found.map(|duplicate| (duplicate, training[duplicate.of].path.clone()));
             self.duplicates = match found {
@@ -99,18 +104,23 @@ impl<'a> Findings<'a> {
     }
 
     pub(super) fn name(&self, path: &Path) -> String {
-        path.strip_prefix(self.root).unwrap_or(path).display().to_string()
+        path_text(path.strip_prefix(self.root).unwrap_or(path))
     }
 
     pub(super) fn is_right(&self, sample: usize) -> bool {
         self.answers[sample].0 == self.samples[sample].label
     }
 
+    /// Whether [`Findings::write_predictions`] wrote this text.
+    pub fn are_predictions(text: &str) -> bool {
+        text.lines().next() == Some(&PREDICTION_TITLES.join(","))
+    }
+
     /// A row for each image: its path, the folder's name of its predicted class, and the training image that it nearly duplicates.
     pub fn write_predictions(&self, path: &Path) -> Result<()> {
         write_atomically(path, |file| {
             let mut csv = csv::Writer::from_writer(file);
-            csv.write_record(["path", "label", "probability", "duplicate_of"])?;
+            csv.write_record(PREDICTION_TITLES)?;
             for (at, (sample, &(class, probability))) in self.samples.iter().zip(&self.answers).enumerate() {
                 let twin = if let Duplicates::Found(found) = &self.duplicates { found[at].as_ref() } else { None };
                 let twin = twin.map(|(_, path)| self.name(path)).unwrap_or_default();

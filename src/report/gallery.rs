@@ -20,7 +20,9 @@ impl Findings<'_> {
     /// As the model saw it.
     fn chip(&self, path: &Path) -> Result<RgbImage> {
         let side = self.model.size as u32;
-        RgbImage::from_raw(side, side, read_chip(path, self.model.size, &self.reading)?).ok_or("is not square").at(path)
+        RgbImage::from_raw(side, side, read_chip(path, self.model.size, &self.readings)?)
+            .ok_or("is not square")
+            .at(path)
     }
 
     fn picture(&self, path: &Path, image: &RgbImage, side: u32) -> Result<Markup> {

@@ -9,8 +9,13 @@ pub struct History {
 
 impl History {
     pub fn push(&mut self, measures: Vec<(String, f64)>) {
-        let values;
-        (self.columns, values) = measures.into_iter().unzip();
+        let (columns, values): (Vec<String>, _) = measures.into_iter().unzip();
+        // A resumed run can have fewer measures, where every validation image has turned out to copy a training image.
+        for epoch in self.epochs.iter_mut().filter(|_| columns != self.columns) {
+            let earlier = |name| self.columns.iter().position(|column| column == name).map_or(0.0, |at| epoch[at]);
+            *epoch = columns.iter().map(earlier).collect();
+        }
+        self.columns = columns;
         self.epochs.push(values);
     }
 

@@ -16,4 +16,4 @@ pub use history::History;
 pub use overlay::overlay;
 pub use page::Report;
 pub(crate) use page::standalone_page;
-pub use scores::{ClassScore, Scores, percent};
+pub use scores::{ClassScore, Scores, percent, unseen};

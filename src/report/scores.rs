@@ -12,6 +12,12 @@ pub struct Scores {
     pub classes: Vec<ClassScore>,
     /// `confusion[truth][prediction]`
     pub confusion: Vec<Vec<usize>>,
+    /// Of the images that the model learnt from, those that are not scored.
+    #[serde(default)]
+    pub training_images_left_out: usize,
+    /// And those that are. `None` for a model that has no record of them.
+    #[serde(default)]
+    pub training_images_scored: Option<usize>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -23,6 +29,11 @@ pub struct ClassScore {
     pub support: usize,
     pub recall: Option<f64>,
     pub precision: Option<f64>,
+}
+
+/// The items that are not `learnt`.
+pub fn unseen<T: Clone>(items: &[T], learnt: &[bool]) -> Vec<T> {
+    items.iter().zip(learnt).filter(|(_, learnt)| !**learnt).map(|(item, _)| item.clone()).collect()
 }
 
 fn ratio(part: f64, whole: usize) -> Option<f64> {
@@ -64,12 +75,25 @@ impl Scores {
             average_accuracy: ratio(recalls.iter().sum(), recalls.len()),
             classes,
             confusion,
+            training_images_left_out: 0,
+            training_images_scored: None,
         }
     }
 
+    /// Of the samples that the model has not `learnt` from.
+    pub fn of_unseen(model: &Architecture, samples: &[Sample], predictions: &[usize], learnt: &[bool]) -> Self {
+        let unseen = Self::new(model, &unseen(samples, learnt), &unseen(predictions, learnt));
+        Self { training_images_left_out: samples.len() - unseen.images, training_images_scored: Some(0), ..unseen }
+    }
+
     pub fn summary(&self) -> String {
+        let training = match (self.training_images_left_out, self.training_images_scored) {
+            (left_out @ 1.., _) => format!(", leaving out {left_out} that the model learnt from"),
+            (_, Some(scored @ 1..)) => format!(", including {scored} that the model learnt from"),
+            _ => String::new(),
+        };
         format!(
-            "overall accuracy {}, average accuracy {}, {} images",
+            "overall accuracy {}, average accuracy {}, {} images{training}",
             percent(self.overall_accuracy),
             percent(self.average_accuracy),
             self.images

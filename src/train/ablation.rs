@@ -1,6 +1,7 @@
 //! The C2Net paper's ablations on FGSC-23, its Tables 1 and 3 to 5, as runs that differ in a few settings.
 
 use super::folder::{CHECKPOINT, SCORES};
+use super::settings::to_table;
 use super::{Ending, Request, Settings, Training, require_same};
 use crate::data::DataSet;
 use crate::engine::Device;
@@ -136,12 +137,16 @@ impl<'a> Ablation<'a> {
         progress: &dyn Progress,
     ) -> Result<Option<BTreeMap<String, Scores>>> {
         let (seed, folder) = (self.first_seed.wrapping_add(repeat), self.request.out);
-        let (out, given) =
-            (&folder.join(variant.name).join(format!("seed-{seed}")), variant.settings(&self.request.given, seed));
+        let out = &folder.join(variant.name).join(format!("seed-{seed}"));
+        // Every setting is named, so that a finished run with the defaults of another release is not taken for this one.
+        let given = to_table(&Settings::resolve(&variant.settings(&self.request.given, seed))?)?;
         let (scores, checkpoint) = (out.join(SCORES), out.join(CHECKPOINT));
         if !scores.exists() {
             progress.note(&format!("training {} with seed {seed}", variant.name));
-            let training = Training::prepare(&Request { out, given, resume: true, ..self.request }, device, progress)?;
+        }
+        if let Some(training) =
+            Training::prepare(&Request { out, given, resume: true, ..self.request }, device, progress)?
+        {
             write_text(&folder.join(MARK), &self.description()?.to_string())?;
             if training.run(stop, progress)? == Ending::Interrupted {
                 return Ok(None);

@@ -1,26 +1,30 @@
 //! A classifier's run, from a data set to a model file and its report.
 
+use super::checkpoint::{About, Checkpoint};
 use super::epochs::{self, Ending, Measures, Position, Recipe};
-use super::folder::{CHECKPOINT, CONFIG, MODEL, PREDICTIONS, REPORT, RunFolder, SCORES, SPLIT};
+use super::folder::{CHECKPOINT, CONFIG, METRICS, MODEL, PREDICTIONS, REPORT, RunFolder, SCORES, SPLIT};
 use super::sampling::epoch_order;
 use super::splits::Splits;
+use super::start::{self, Parent};
 use super::{Settings, TrainingStep};
 use crate::classifier::{Judge, LEAST_TO_CALIBRATE, Session, SessionOptions};
-use crate::data::{Prefetch, Sample, read_chips, read_class_names};
+use crate::data::{Prefetch, Reading, Sample, read_chips};
 use crate::engine::Device;
 use crate::engine::nn::Parameter;
 use crate::engine::random::Stream;
 use crate::error::{AtPath, Error, Result};
-use crate::models::{Architecture, FRM_PREFIX, Model, TensorFile};
+use crate::files::{read_lossily, write_text};
+use crate::models::Model;
 use crate::progress::Progress;
-use crate::report::{Findings, History, Report, Scores};
+use crate::report::{Findings, History, Report, Scores, unseen};
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
-const CHECKPOINT_KIND: &str = "checkpoint";
+const OTHER_DATA: &str = "is not the data that the run began with, so it cannot resume";
+/// `scores.json` is written last, so a run that has it is complete.
+const RESULTS: [&str; 3] = [SCORES, PREDICTIONS, REPORT];
 
 pub struct Request<'a> {
     pub data: &'a Path,
@@ -31,26 +35,23 @@ pub struct Request<'a> {
     pub offline: bool,
 }
 
-/// A checkpoint's metadata.
-#[derive(Serialize, Deserialize)]
-struct About {
-    model: Architecture,
-    settings: Settings,
-    data: String,
-    position: Position,
-}
-
 /// A run that is ready to start, with its data checked, its weights loaded and its folder claimed.
 pub struct Training {
     recipe: ClassifierRecipe,
     position: Position,
     folder: RunFolder,
+    /// The folder holds this run's model, as it should stay.
+    is_saved: bool,
 }
 
 struct ClassifierRecipe {
     settings: Settings,
     splits: Splits,
     fingerprint: String,
+    /// Whether the model learns from each image of the validation split, and of the test split.
+    learnt: [Vec<bool>; 2],
+    /// The validation images that it does not learn from.
+    unseen: Vec<Sample>,
     model: Model,
     batch: usize,
     step: TrainingStep,
@@ -58,96 +59,69 @@ struct ClassifierRecipe {
     session: Session,
 }
 
-/// A resumed run keeps its own settings. Either way the precision is settled, so that it is recorded.
-fn settle_settings(request: &Request<'_>, device: &Device) -> Result<Settings> {
-    let config = request.out.join(CONFIG);
-    if request.resume && config.exists() {
-        let original = Settings::untuned().with(&Settings::read_config(&config)?)?;
-        let mut given = request.given.clone();
-        given.retain(|key, value| key != "precision" || value.as_str() != Some("auto"));
-        original.with(&given)?.require_unchanged(&original)?;
-        return Ok(original);
+/// A run replaces its results, so a file of the user's own must not stand under one of their names.
+fn require_own_results(folder: &Path) -> Result<()> {
+    let are_scores = |text: &str| serde_json::from_str::<BTreeMap<String, Scores>>(text).is_ok();
+    for (name, is_ours) in [(SCORES, &are_scores as &dyn Fn(&str) -> bool), (PREDICTIONS, &Findings::are_predictions)] {
+        let path = folder.join(name);
+        if path.exists() && !is_ours(&read_lossily(&path, 1024)?.0) {
+            return Err(Error::file(&path, "was not written by this run, which needs its name; move it"));
+        }
     }
-    let settings = Settings::resolve(&request.given)?;
-    Ok(Settings { precision: settings.precision.for_training(device)?.into(), ..settings })
+    Ok(())
 }
 
-fn starting_model(
+/// Without its checkpoint a finished run has nothing to go on with, and it may be left only if it is the one asked for.
+fn require_same_run(
+    request: &Request<'_>,
     settings: &Settings,
-    classes: &[String],
     device: &Device,
-    offline: bool,
     progress: &dyn Progress,
-) -> Result<Model> {
-    let class_names = settings.class_names.as_ref().map(|path| read_class_names(path, classes)).transpose()?;
-    let model = Model::random(settings.architecture(classes.to_vec(), class_names), device, settings.seed.into())?;
-    if let Some(init) = &settings.init {
-        if !model.start_from(init)? {
-            progress.note(&format!("{} has another form of head, so only its backbone is used", init.display()));
-        }
-    } else if let Some(file) = settings.pretrained_file(offline, progress)? {
-        model.load_backbone(&file)?;
+) -> Result<()> {
+    let model = Model::open(&request.out.join(MODEL), device)?;
+    let mut splits = Splits::list(request.data, request.out, progress)?;
+    let contents =
+        splits.check_and_divide(&settings.reading(), settings.val_fraction, settings.seed.into(), progress)?;
+    let has_learnt =
+        model.training_images.as_ref().is_none_or(|learnt| contents.train.iter().all(|&image| learnt.contains(image)));
+    if !has_learnt || std::fs::read(request.out.join(SPLIT)).ok() != Some(splits.csv()) {
+        let cause = format!("is not the data of the finished model in {}; choose another --out", request.out.display());
+        return Err(Error::file(request.data, cause));
     }
-    // With zeros for weights, its gate is one half everywhere, which the batch norm after it takes out.
-    for refiner in
-        model.parameters().iter().filter(|parameter| !settings.frm && parameter.name().starts_with(FRM_PREFIX))
-    {
-        refiner.state.write(&vec![0.0_f32; refiner.state.spec().elements()])?;
-    }
-    Ok(model)
+    Ok(())
 }
 
 impl Training {
-    /// Nothing is written until everything has been checked.
-    pub fn prepare(request: &Request<'_>, device: &Device, progress: &dyn Progress) -> Result<Self> {
+    /// Nothing is written until everything has been checked. `None` for a finished run whose checkpoint is gone.
+    pub fn prepare(request: &Request<'_>, device: &Device, progress: &dyn Progress) -> Result<Option<Self>> {
         RunFolder::check(request.out, request.resume)?;
-        let resuming = request.resume && request.out.join(CONFIG).exists();
-        let claimed = resuming.then(|| RunFolder::claim(request.out, true)).transpose()?;
-        let (settings, mut splits) = (settle_settings(request, device)?, Splits::list(request.data, progress)?);
-        let checkpoint = Some(request.out.join(CHECKPOINT))
-            .filter(|path| path.exists())
-            .map(|path| TensorFile::open(&path))
-            .transpose()?;
-        let about = checkpoint.as_ref().map(|file| file.about::<About>(CHECKPOINT_KIND)).transpose()?;
-        let model = match &about {
-            Some(about) => {
-                settings.require_unchanged(&about.settings).and_then(|()| Model::blank(about.model.clone(), device))?
-            }
-            None => starting_model(&settings, &splits.classes, device, request.offline, progress)?,
-        };
-        let fingerprint =
-            splits.check_and_divide(&settings.reading(), settings.val_fraction, settings.seed.into(), progress)?;
-        if about.as_ref().is_some_and(|about| about.data != fingerprint || about.model.classes != splits.classes) {
-            return Err(Error::file(request.data, "is not the data that the run began with, so it cannot resume"));
+        let existing = |name| Some(request.out.join(name)).filter(|path| path.exists());
+        let claimed = existing(CONFIG).map(|_| RunFolder::claim(request.out, true)).transpose()?;
+        let checkpoint = existing(CHECKPOINT).map(|path| Checkpoint::open(&path)).transpose()?;
+        let about = checkpoint.as_ref().map(|checkpoint| &checkpoint.about);
+        let settings = start::settings(request, about.map(|about| &about.settings), device)?;
+        if checkpoint.is_none() && existing(MODEL).is_some() {
+            return require_same_run(request, &settings, device, progress).map(|()| None);
         }
-        progress.note(&splits.counts(model.architecture().labels()));
+        require_own_results(request.out)?;
+        let mut recipe = ClassifierRecipe::new(request, settings, checkpoint.as_ref(), device, progress)?;
+        let position = checkpoint.map(|checkpoint| checkpoint.about.position).unwrap_or_default();
+        let is_saved = existing(MODEL).map_or(Ok(false), |path| recipe.adopt(&path, &position))?;
 
-        let batch = settings.batch.min(splits.train.len());
-        let step = TrainingStep::new(&model, &settings, batch)?;
-        let session = Session::new(
-            &model,
-            SessionOptions { precision: settings.precision, details: true, ..SessionOptions::default() },
-        )?;
-        let recipe =
-            ClassifierRecipe { settings, splits, fingerprint, model, batch, step, next_is_loaded: false, session };
-        if let Some(file) = checkpoint {
-            file.load_all(&recipe.tensors().iter().collect::<Vec<_>>())?;
-        }
         let folder = claimed.map_or_else(|| RunFolder::claim(request.out, false), Ok)?;
-        if !resuming {
-            crate::files::write_text(
-                &folder.file(CONFIG),
-                &toml::to_string(&recipe.settings).at(&folder.file(CONFIG))?,
-            )?;
+        start::complete_config(&folder.file(CONFIG), &recipe.settings)?;
+        if existing(MODEL).is_none() {
+            // They would be of a model that is gone.
+            folder.discard(&RESULTS)?;
+            folder.discard(&[METRICS])?;
+            recipe.splits.write_csv(&folder.file(SPLIT))?;
         }
-        recipe.splits.write_csv(&folder.file(SPLIT))?;
-        let position = about.map(|about| about.position).unwrap_or_default();
         match (request.resume, position.step) {
             (true, 0) => progress.note("there is no checkpoint to resume, so training starts from the beginning"),
             (true, step) => progress.note(&format!("resuming after step {step}")),
             (false, _) => {}
         }
-        Ok(Self { recipe, position, folder })
+        Ok(Some(Self { recipe, position, folder, is_saved }))
     }
 
     pub fn settings(&self) -> &Settings {
@@ -161,44 +135,121 @@ impl Training {
         if epochs::train(recipe, schedule, &mut self.position, &self.folder, stop, progress)? == Ending::Interrupted {
             return Ok(Ending::Interrupted);
         }
-        recipe.calibrate(progress)?;
-        recipe.model.save(&self.folder.file(MODEL))?;
+        if !self.is_saved {
+            recipe.calibrate(progress)?;
+            recipe.model.save(&self.folder.file(MODEL))?;
+        }
         recipe.report(&self.position.history, &self.folder, progress)?;
-        progress.note(&format!(
-            "wrote {} and {}",
-            self.folder.file(MODEL).display(),
-            self.folder.file(REPORT).display()
-        ));
+        let [model, report] = [MODEL, REPORT].map(|name| self.folder.file(name));
+        let verbs = if self.is_saved { ["kept", "and wrote"] } else { ["wrote", "and"] };
+        progress.note(&format!("{} {} {} {}", verbs[0], model.display(), verbs[1], report.display()));
         Ok(Ending::Finished)
     }
 }
 
 impl ClassifierRecipe {
-    /// `scores.json` comes last, so a run that has it is complete. Where it or `predictions.csv` is there already, it may
-    /// be the user's own, and stays.
+    fn new(
+        request: &Request<'_>,
+        settings: Settings,
+        checkpoint: Option<&Checkpoint>,
+        device: &Device,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let mut splits = Splits::list(request.data, request.out, progress)?;
+        let parent = settings.init.as_deref().filter(|_| checkpoint.is_none()).map(Parent::open).transpose()?;
+        let (given, inherited) = (settings.reading(), parent.as_ref().map(|parent| parent.reading_for(&splits)));
+        let settings = settings.with_reading(given.or(inherited.unwrap_or_default()));
+        let mut model = match checkpoint {
+            Some(checkpoint) => Model::blank(checkpoint.about.model.clone(), device)?,
+            None => start::model(&settings, &splits.classes, parent.as_ref(), device, request.offline, progress)?,
+        };
+        let contents =
+            splits.check_and_divide(&settings.reading(), settings.val_fraction, settings.seed.into(), progress)?;
+        parent.map_or(Ok(()), |parent| parent.require_one_reading(given, &contents.imagery, request.data))?;
+        if let Some(Checkpoint { about, .. }) = checkpoint {
+            if about.data != contents.fingerprint || about.model.classes != splits.classes {
+                return Err(Error::file(request.data, OTHER_DATA));
+            }
+            model.training_images = about.training_images.clone();
+        }
+        if settings.reading() != Reading::default() {
+            model.set_imagery(contents.imagery);
+        }
+        let earlier = model.training_images.take().unwrap_or_default();
+        let record = model.training_images.insert(earlier.iter().chain(contents.train).collect());
+        let learnt: [Vec<bool>; 2] = [contents.validation, contents.test]
+            .map(|images| images.into_iter().map(|image| record.contains(image)).collect());
+        progress.note(&splits.counts(model.architecture().labels()));
+        for (name, learnt) in ["validation", "test"].into_iter().zip(&learnt) {
+            if let copies @ 1.. = learnt.iter().filter(|&&learnt| learnt).count() {
+                progress.note(&format!(
+                    "{copies} of the {} {name} images copy training images, and are not scored",
+                    learnt.len()
+                ));
+            }
+        }
+
+        let (batch, unseen) = (settings.batch.min(splits.train.len()), unseen(&splits.validation, &learnt[0]));
+        let step = TrainingStep::new(&model, &settings, batch)?;
+        let options = SessionOptions {
+            precision: settings.precision,
+            details: true,
+            reading: settings.reading(),
+            ..SessionOptions::default()
+        };
+        let (session, fingerprint) = (Session::new(&model, options)?, contents.fingerprint);
+        let recipe =
+            Self { settings, splits, fingerprint, learnt, unseen, model, batch, step, next_is_loaded: false, session };
+        checkpoint
+            .map_or(Ok(()), |checkpoint| checkpoint.file.load_all(&recipe.tensors().iter().collect::<Vec<_>>()))?;
+        Ok(recipe)
+    }
+
+    /// Checks that the folder's model has the weights that this run ended with. Says whether it is whole; one of an earlier
+    /// release is saved again, to gain its calibration and its record of training images.
+    fn adopt(&mut self, path: &Path, position: &Position) -> Result<bool> {
+        let saved = Model::open(path, self.model.device())?;
+        let mut is_ours = position.history.epochs.len() == self.settings.epochs as usize
+            && saved.architecture().classes == self.splits.classes;
+        for (theirs, ours) in saved.parameters().iter().zip(self.model.parameters().iter()) {
+            is_ours = is_ours && theirs.state.to_vec::<f32>()? == ours.state.to_vec::<f32>()?;
+        }
+        if !is_ours {
+            return Err(Error::file(
+                path,
+                "is not the model of the checkpoint beside it; move it, or choose another --out",
+            ));
+        }
+        self.model.set_calibration(saved.architecture().calibration);
+        Ok(saved.training_images.is_some())
+    }
+
+    /// Replaces every result together, so that all of them are of today's test split.
     fn report(&mut self, history: &History, folder: &RunFolder, progress: &dyn Progress) -> Result<()> {
         let (model, splits) = (&self.model, &self.splits);
         let (mut report, mut scores) =
             (Report { model: model.architecture(), history: Some(history), splits: Vec::new() }, BTreeMap::new());
-        for (name, samples) in [("Validation", &splits.validation), ("Test", &splits.test)] {
-            if !samples.is_empty() {
-                let mut findings = Findings::gather(model, &mut self.session, samples, &splits.root, progress)?;
-                findings.look_for_duplicates(&splits.train, progress);
-                progress.note(&format!("{}: {}", name.to_lowercase(), findings.scores.summary()));
-                if name == "Test" && !folder.file(PREDICTIONS).exists() {
-                    findings.write_predictions(&folder.file(PREDICTIONS))?;
-                }
-                scores.insert(name.to_lowercase(), findings.scores.clone());
-                report.splits.push((name.into(), findings));
-            }
+        let scored = [("Validation", &splits.validation), ("Test", &splits.test)].into_iter().zip(&self.learnt);
+        for ((name, samples), learnt) in scored.filter(|(_, learnt)| !learnt.is_empty()) {
+            let mut findings = Findings::gather(model, &mut self.session, samples, &splits.root, progress)?;
+            findings.leave_out(learnt);
+            findings.look_for_duplicates(&splits.train, progress);
+            progress.note(&format!("{}: {}", name.to_lowercase(), findings.scores.summary()));
+            scores.insert(name.to_lowercase(), findings.scores.clone());
+            report.splits.push((name.into(), findings));
+        }
+        require_own_results(folder.path())?;
+        folder.discard(&RESULTS)?;
+        splits.write_csv(&folder.file(SPLIT))?;
+        if let Some((_, test)) = report.splits.last().filter(|_| !splits.test.is_empty()) {
+            test.write_predictions(&folder.file(PREDICTIONS))?;
         }
         report.write(&folder.file(REPORT))?;
-        let path = folder.file(SCORES);
-        if path.exists() { Ok(()) } else { crate::files::write_text(&path, &serde_json::to_string(&scores).at(&path)?) }
+        write_text(&folder.file(SCORES), &serde_json::to_string(&scores).at(&folder.file(SCORES))?)
     }
 
     fn calibrate(&mut self, progress: &dyn Progress) -> Result<()> {
-        let (samples, mut logits, mut embeddings) = (&self.splits.validation, Vec::new(), Vec::new());
+        let (samples, mut logits, mut embeddings) = (&self.unseen, Vec::new(), Vec::new());
         self.session.read_and_describe(samples, "calibrating", progress, |batch| {
             logits.extend(batch.logits);
             embeddings.extend(batch.embeddings);
@@ -262,7 +313,7 @@ impl Recipe for ClassifierRecipe {
     }
 
     fn validate(&mut self, progress: &dyn Progress) -> Result<Measures> {
-        let samples = &self.splits.validation;
+        let samples = &self.unseen;
         let scores =
             Scores::new(self.model.architecture(), samples, &self.session.predict(samples, "validating", progress)?);
         let measures = [("val_accuracy", scores.overall_accuracy), ("val_average_accuracy", scores.average_accuracy)];
@@ -271,7 +322,7 @@ impl Recipe for ClassifierRecipe {
 
     fn save_checkpoint(&self, path: &Path, position: &Position) -> Result<()> {
         let (model, settings) = (self.model.architecture().clone(), self.settings.clone());
-        let about = About { model, settings, data: self.fingerprint.clone(), position: position.clone() };
-        TensorFile::save(path, CHECKPOINT_KIND, &about, &self.tensors().iter().collect::<Vec<_>>(), &Default::default())
+        let (data, training_images) = (self.fingerprint.clone(), self.model.training_images.clone());
+        About { model, settings, data, position: position.clone(), training_images }.save(path, &self.tensors())
     }
 }

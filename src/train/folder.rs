@@ -27,7 +27,7 @@ impl RunFolder {
         if path.exists() && !path.is_dir() {
             return Err(Error::file(path, "is not a folder"));
         }
-        let taken = [CONFIG, CHECKPOINT, MODEL, METRICS, REPORT, SCORES, SHEET, SPLIT]
+        let taken = [CONFIG, CHECKPOINT, MODEL, METRICS, PREDICTIONS, REPORT, SCORES, SHEET, SPLIT]
             .into_iter()
             .find(|name| path.join(name).exists());
         match taken {
@@ -58,6 +58,16 @@ impl RunFolder {
             }
         }
         Ok(Self { path: path.to_owned(), _lock: lock })
+    }
+
+    /// Removes those of the files that are there.
+    pub fn discard(&self, names: &[&str]) -> Result<()> {
+        let mut paths = names.iter().map(|name| self.file(name)).filter(|path| path.exists());
+        paths.try_for_each(|path| fs::remove_file(&path).at(&path))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     pub fn file(&self, name: &str) -> PathBuf {

@@ -1,12 +1,14 @@
 //! Training: one loop with checkpoints and exact resume, and the classifier's recipe for it.
 
 pub mod ablation;
+mod checkpoint;
 mod classifier;
 pub mod epochs;
 pub mod folder;
 mod sampling;
 mod settings;
 mod splits;
+mod start;
 mod step;
 
 pub use classifier::{Request, Training};

@@ -30,7 +30,7 @@ pub enum OptimizerKind {
 
 /// `docs/training.md` explains each.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, default = "Settings::untuned")]
+#[serde(deny_unknown_fields, default)]
 pub struct Settings {
     pub preset: Preset,
     pub backbone: Backbone,
@@ -74,13 +74,6 @@ pub struct Settings {
 impl Default for Settings {
     /// `docs/accuracy.md` has the measurements behind these.
     fn default() -> Self {
-        Self { head_lr_scale: 3.0, balance: 0.5, warp: 0.5, grey: 0.25, ..Self::untuned() }
-    }
-}
-
-impl Settings {
-    /// Also what a run was trained with where its record lacks a key, so these values never change.
-    pub(super) fn untuned() -> Self {
         let Architecture { backbone, size, head, heads, width, proxies, .. } = Architecture::default();
         Self {
             preset: Preset::Default,
@@ -103,26 +96,28 @@ impl Settings {
             precision: Precision::Auto,
             optimizer: OptimizerKind::Adamw,
             lr: 3e-4,
-            head_lr_scale: 10.0,
+            head_lr_scale: 3.0,
             momentum: 0.9,
             weight_decay: 0.05,
             warmup_fraction: 0.1,
             clip_norm: 10.0,
             label_smoothing: 0.1,
             effect_weight: 1.0,
-            fdcam_weight: 1.0,
-            fam_weight: 1.0,
+            fdcam_weight: 0.1,
+            fam_weight: 0.1,
             frm: true,
             log_dec: true,
             log_agg: true,
-            balance: 0.0,
-            warp: 1.0,
+            balance: 0.5,
+            warp: 0.5,
             tilt: 15.0,
             zoom: 0.15,
-            grey: 0.0,
+            grey: 0.25,
         }
     }
+}
 
+impl Settings {
     fn paper() -> Self {
         Self {
             preset: Preset::Paper,
@@ -134,7 +129,12 @@ impl Settings {
             weight_decay: 1e-3,
             warmup_fraction: 0.05,
             label_smoothing: 0.0,
-            ..Self::untuned()
+            fdcam_weight: 1.0,
+            fam_weight: 1.0,
+            balance: 0.0,
+            warp: 1.0,
+            grey: 0.0,
+            ..Self::default()
         }
     }
 
@@ -163,17 +163,9 @@ impl Settings {
         let named = Self::default().with(given)?;
         let mut base = if named.preset == Preset::Paper { Self::paper() } else { Self::default() };
         if let Some(init) = &named.init {
-            let Architecture {
-                backbone,
-                size,
-                head,
-                heads,
-                width,
-                proxies,
-                reading: Reading { bands, range, nodata },
-                ..
-            } = Architecture::of(&TensorFile::open(init)?)?;
-            base = Self { backbone, size, head, heads, width, proxies, bands, range, nodata, ..base };
+            let Architecture { backbone, size, head, heads, width, proxies, .. } =
+                Architecture::of(&TensorFile::open(init)?)?;
+            base = Self { backbone, size, head, heads, width, proxies, ..base };
         }
         let settings = base.with(given)?;
         settings.validate().map_err(Error::Setting)?;
@@ -241,12 +233,16 @@ impl Settings {
             proxies,
             head,
             reading: self.reading(),
-            calibration: None,
+            ..Architecture::default()
         }
     }
 
     pub(super) fn reading(&self) -> Reading {
         Reading { bands: self.bands, range: self.range, nodata: self.nodata }
+    }
+
+    pub(super) fn with_reading(self, Reading { bands, range, nodata }: Reading) -> Self {
+        Self { bands, range, nodata, ..self }
     }
 
     pub(super) fn augmentation(&self) -> Augmentation {
@@ -282,7 +278,7 @@ impl Settings {
     }
 }
 
-fn to_table(settings: &impl Serialize) -> Result<Table> {
+pub(super) fn to_table(settings: &impl Serialize) -> Result<Table> {
     Table::try_from(settings).map_err(|cause| Error::Setting(cause.to_string()))
 }
 

@@ -130,3 +130,15 @@ fn kernels_checks_and_times_ops_and_every_fusion() {
     workspace.write("mine/pool.cu", "");
     bench(&workspace, "kernels --kernels mine").fails(2, &["needs a CUDA device"]);
 }
+
+#[test]
+fn a_network_takes_the_same_memory_from_a_file_as_with_random_weights() {
+    let workspace = Workspace::new();
+    let classes: Vec<String> = (0..23).map(|class| class.to_string()).collect();
+    workspace.model("model", &classes.iter().map(String::as_str).collect::<Vec<_>>());
+    let memory = |options: &str| {
+        let run = bench(&workspace, &format!("run {options} --batch 1 --warmup 0 --duration 0 --format json"));
+        parsed(run)[0]["peak_memory_bytes"].as_u64().unwrap()
+    };
+    assert_eq!(memory("model"), memory("--backbone resnet18 --size 32"));
+}

@@ -1,7 +1,7 @@
 //! `predict` with boxes, explanations and shards.
 
 use crate::support::{C2NET, Workspace, encode, finish, program, seeded};
-use c2net::data::{BoxFrame, Boxes, Scene};
+use c2net::data::{BoxFrame, Boxes, RegionError, Scene};
 use c2net::engine::random::Stream;
 use c2net::{Reading, Region};
 use image::codecs::png::PngEncoder;
@@ -76,6 +76,64 @@ fn each_row_finds_its_own_image_or_says_why_not() {
     assert_eq!(answered, ["scenes/bay.png", "scenes/north/port.png", "scenes/south/port.png"]);
 }
 
+#[test]
+fn boxes_go_to_every_input_only_when_no_column_names_the_inputs() {
+    let workspace = with_scenes();
+    for name in ["1.png", "2.png"] {
+        workspace.write(name, workspace.read("scenes/bay.png"));
+    }
+    let run = |titles: &str, cells: [&str; 2]| {
+        let rows = cells.map(|cells| format!("{cells},1,1,9,9,0\n")).concat();
+        workspace.write("boxes.csv", format!("{titles},x,y,width,height,angle\n{rows}"));
+        workspace.c2net("predict model 1.png 2.png scenes/bay.png --boxes boxes.csv --format jsonl")
+    };
+    for (titles, cells, paths) in [
+        ("File Name", ["bay.png", "2.png"], "2.png scenes/bay.png"),
+        ("id,image_id", ["2,1", "1,2"], "1.png 2.png"),
+        ("tile", ["bay", "bay"], "scenes/bay.png scenes/bay.png"),
+        ("label,track", ["bay,1", "bay,7"], "1.png 1.png 2.png 2.png scenes/bay.png scenes/bay.png"),
+    ] {
+        let answers = run(titles, cells).succeeds().json_lines();
+        assert_eq!(answers.iter().map(|line| line["path"].as_str().unwrap()).collect::<Vec<_>>().join(" "), paths);
+    }
+    for (titles, cells, cause) in [
+        ("scene", ["dock", "quay"], "is not among the inputs"),
+        ("source", ["dock.tif", "quay.tif"], "is not among the inputs"),
+        ("track", ["1", "2"], "may or may not name the inputs"),
+        ("before,after", ["1.png,2.png", "2.png,bay.png"], "name different inputs"),
+    ] {
+        assert!(!run(titles, cells).fails(1, &[cause]).stdout.contains("probability"));
+    }
+}
+
+#[test]
+fn answers_keep_the_order_of_the_rows_and_a_tiny_box_has_none() {
+    let workspace = with_scenes();
+    let rows: String =
+        (0..40).map(|row| format!("{row},{},20,{},{row}\n", row * 17 % 40, if row == 7 { 3 } else { 20 })).collect();
+    workspace.write("boxes.csv", format!("x,y,width,height,id\n{rows}"));
+    let predict = "predict model scenes/bay.png --boxes boxes.csv --format jsonl --logits";
+    let answers = workspace.c2net(predict).fails(1, &["under 4 pixels"]).json_lines();
+    assert!(answers.len() == 40 && (0..40).all(|row| answers[row]["id"] == json!(row.to_string())));
+    workspace.write("boxes.csv", "x,y,width,height\n2,34,20,20");
+    assert_eq!(workspace.c2net(predict).succeeds().json_lines()[0]["logits"], answers[2]["logits"]);
+}
+
+#[test]
+fn names_that_are_not_text_stay_apart() {
+    use std::os::unix::ffi::OsStrExt;
+    let workspace = with_scenes();
+    for name in [b"\xe4.png", b"\xf6.png"] {
+        std::fs::write(
+            workspace.path("scenes/north").join(std::ffi::OsStr::from_bytes(name)),
+            workspace.read("scenes/bay.png"),
+        )
+        .unwrap();
+    }
+    let answers = workspace.c2net("predict model scenes/north --format jsonl").succeeds().json_lines();
+    assert_eq!([&answers[1]["path"], &answers[2]["path"]], [r"scenes/north/\xe4.png", r"scenes/north/\xf6.png"]);
+}
+
 type Row = (Result<Region, String>, Vec<String>);
 
 fn rows(bytes: impl AsRef<[u8]>) -> Result<Vec<Row>, String> {
@@ -104,6 +162,8 @@ fn a_boxes_file_is_the_same_however_it_was_saved_or_says_what_is_ambiguous() {
         ("x,y,width,height\n1,5,2,1200,4", "more cells than the header"),
         ("x,y,width,height\n1,2,NaN,4", "not a number"),
         ("1,2,3,4", "has no header"),
+        ("x,y,width,height\n0.1,0.4,0.8,0.2\n0,0,1.002,1", "look like fractions"),
+        ("x,y,width,height,Angle (deg)\n1,2,30,40,-15", "is turned by"),
         ("x,y,width,height,X\n", "two columns named"),
         ("x,y,width,height,xmin,ymin,xmax,ymax\n", "has both"),
         ("x,y,width,height,note\n1,2,3,4,\"open\n5,6,7,8,lost\n", "line 2 opens a quote"),
@@ -122,17 +182,19 @@ proptest! {
         let overlaps = numbers.iter().all(|number| number.is_finite()) && width > 0.0 && height > 0.0
             && x < sides[0] as f64 && y < sides[1] as f64 && x + width > 0.0 && y + height > 0.0;
         let window = Region { x, y, width, height }.clipped(sides);
-        prop_assert_eq!(window.is_ok(), overlaps);
+        prop_assert_eq!(window.is_ok() || window == Err(RegionError::TooSmall), overlaps);
+        let seen = |start: f64, length: f64, side: usize| (start + length).min(side as f64) - start.max(0.0);
+        prop_assert!(window != Err(RegionError::TooSmall) || seen(x, width, sides[0]).min(seen(y, height, sides[1])) < 4.0);
         if let Ok(window) = window {
             for (first, count, start, length, side) in [(window.x, window.width, x, width, sides[0]), (window.y, window.height, y, height, sides[1])] {
-                prop_assert!(count > 0 && first + count <= side);
+                prop_assert!(count >= 4 && first + count <= side);
                 prop_assert!((first as f64 - start.max(0.0)).abs() <= 1.0 && ((first + count) as f64 - (start + length).min(side as f64)).abs() <= 1.5);
             }
         }
     }
 
     #[test]
-    fn a_displayed_box_is_that_part_of_the_upright_image(exif in 1..=8u8, x in 0..5u32, y in 0..5u32, width in 1..4u32, height in 1..3u32) {
+    fn a_displayed_box_is_that_part_of_the_upright_image(exif in 1..=8u8, x in 0..4u32, y in 0..4u32, width in 4..7u32, height in 4..6u32) {
         let (picture, mut bytes) = (RgbImage::from_fn(11, 7, |x, y| Rgb([x as u8, y as u8, 9])), Vec::new());
         let mut encoder = PngEncoder::new(&mut bytes);
         encoder.set_exif_metadata([b"II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0", &[exif, 0, 0, 0, 0, 0, 0, 0][..]].concat()).unwrap();
@@ -179,7 +241,11 @@ fn shards_answer_each_file_exactly_once() {
         sorted_lines(&by_hand.concat()) == sorted_lines(&whole) && by_hand.iter().all(|part| part.lines().count() >= 3)
     );
     let auto = || workspace.c2net_command(&format!("{predict} --shard auto"));
-    assert_eq!(finish(auto().env("SLURM_PROCID", "2").env("SLURM_NTASKS", "3")).stdout, by_hand[2]);
+    assert_eq!(finish(auto().env("SLURM_PROCID", "2").env("SLURM_STEP_NUM_TASKS", "3")).stdout, by_hand[2]);
+    // A batch script and an interactive shell are one process each, whatever their job's size.
+    finish(auto().envs([("SLURM_PROCID", "0"), ("SLURM_NTASKS", "3")])).fails(2, &["found no rank"]);
+    finish(auto().envs([("SLURM_PROCID", "0"), ("SLURM_STEP_NUM_TASKS", "3"), ("SLURM_PTY_PORT", "9")]))
+        .fails(2, &["found no rank"]);
     finish(&mut auto()).fails(2, &["found no rank"]);
     workspace.c2net(&format!("{predict} --shard 3/3")).fails(2, &["the first is 0/N"]);
 

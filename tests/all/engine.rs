@@ -192,3 +192,12 @@ proptest! {
         prop_assert!(verdict.passed(), "{}", verdict.detail);
     }
 }
+
+#[test]
+fn auto_takes_bf16_only_where_it_is_faster() {
+    use c2net::engine::device::cpu::{Isa, Maker};
+    let taken = |maker| Isa::ALL.into_iter().filter(|isa| isa.is_faster_in_bf16(maker)).collect::<Vec<_>>();
+    assert_eq!([taken(Maker::Amd), taken(Maker::Other)], [vec![Isa::Avx512Bf16], vec![]]);
+    let is_amd = std::fs::read_to_string("/proc/cpuinfo").unwrap().contains("AuthenticAMD");
+    assert_eq!(Maker::of_this_processor() == Maker::Amd, is_amd);
+}

@@ -16,7 +16,7 @@ fn noise(width: u32, height: u32) -> RgbImage {
 fn decoded(bytes: &[u8]) -> Result<RgbImage, String> {
     let workspace = Workspace::new();
     workspace.write("misnamed.gif", bytes);
-    decode(&workspace.path("misnamed.gif"), &Default::default()).map_err(|error| error.to_string())
+    decode(&workspace.path("misnamed.gif"), &c2net::Reading::default()).map_err(|error| error.to_string())
 }
 
 const LOSSLESS: [ImageFormat; 4] = [ImageFormat::Png, ImageFormat::Bmp, ImageFormat::Tiff, ImageFormat::WebP];

@@ -154,7 +154,8 @@ fn on_cuda_an_int8_file_runs_in_int8() {
     assert!(answered.stderr.contains("precision: int8"));
     let found: Vec<f32> = serde_json::from_value(answered.json_lines()[0]["logits"].clone()).unwrap();
     let apart = distance(&found, &logits(&workspace, "small").0[4..]);
-    assert!(apart < 0.02, "{apart}");
+    // The stem is in f16 on a card, which moves some bytes by a step.
+    assert!(apart < 0.05, "{apart}");
     let with_cudnn = finish(&mut simulator.command(&workspace, C2NET, &format!("{arguments} --convolutions cudnn")));
     with_cudnn.fails(1, &["cuDNN's convolutions do not run it", "--precision f16"]);
 }

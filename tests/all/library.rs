@@ -55,7 +55,7 @@ proptest! {
     fn boxes_of_a_raw_frame_agree_with_their_pixels_as_files(
         format in prop::sample::select(PixelFormat::ALL.to_vec()),
         padding in 0..5usize,
-        boxes in prop::collection::vec([0..70u32, 0..50u32, 1..90u32, 1..60u32], 1..=5),
+        boxes in prop::collection::vec([0..67u32, 0..47u32, 4..90u32, 4..60u32], 1..=5),
     ) {
         let layout = FrameLayout { format, width: 70, height: 50, stride: 70 * format.pixel_bytes() + padding };
         let pixels: Vec<u8> = (0..layout.bytes().unwrap()).map(|index| Stream::new(0).bits(index) as u8 | 1).collect();

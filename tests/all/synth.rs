@@ -189,3 +189,30 @@ fn the_demo_scores_unseen_renders_and_says_that_they_are_synthetic() {
     workspace.c2net("demo --count 60").succeeds();
     assert!(workspace.read("runs/demo/run/model.safetensors") == model);
 }
+
+#[test]
+fn meshes_as_exporters_write_them_give_the_same_ship() {
+    let (workspace, mut document) = with_wedges();
+    let render = |mesh: &str| {
+        std::fs::remove_dir_all(workspace.path("out")).ok();
+        workspace.c2net(&format!("synth render {mesh} --out out --count 2 --size 48")).succeeds();
+        chips(&workspace, "out").into_iter().map(|(_, image, _)| image).collect::<Vec<_>>()
+    };
+    let (clean, text) = (render("obj/wedge.obj"), workspace.text("obj/wedge.obj"));
+    let text = text
+        .replace("\u{feff}mtllib ", "mtllib spare.mtl ")
+        .replace("\nf ", "\nf \\\r\n  ")
+        .replace("\r\nvt", " # a corner\r\nvt");
+    workspace.write("obj/wedge.obj", [b"# Fr\xe9gate, from C:\\ships\\\n", text.as_bytes()].concat());
+    workspace.write("obj/spare.mtl", b"# \xa9\nnewmtl grey\nKa spectral sky.rfl\nKd 0.5\n");
+    workspace.write("obj/wedge.mtl", "newmtl deck\nmap_Kd -bm 0.2 -s 1 -1 1 -o 0 1 -clamp off maps/deck paint.tga\n");
+    let paint = image::open(workspace.path("obj/maps/deck paint.png")).unwrap();
+    workspace.write("obj/maps/deck paint.tga", encode(&paint.flipv(), ImageFormat::Tga));
+    assert!(render("obj/wedge.obj") == clean);
+
+    document["materials"][0]["pbrMetallicRoughness"]["baseColorFactor"] = json!([1, 1, 1, 0.3]);
+    document["materials"][0]["alphaMode"] = json!("MASK");
+    document["materials"][0]["alphaCutoff"] = json!(0.25);
+    workspace.write("wedge/scene.gltf", document.to_string());
+    assert!(render("wedge/scene.gltf") == clean);
+}

@@ -13,7 +13,7 @@ fn with_meshes() -> Workspace {
 }
 
 fn build(data: &str, out: &str) -> String {
-    format!("synth build {data} --meshes meshes --out {out} {TINY} --epochs 2 --epoch-images 40 --lr 0.01")
+    format!("synth build {data} --meshes meshes --out {out} {TINY} --copies 1 --epochs 2 --epoch-images 40 --lr 0.01")
 }
 
 fn manifest(workspace: &Workspace, out: &str) -> Vec<HashMap<String, String>> {
@@ -115,11 +115,21 @@ fn bad_input_is_named_before_anything_is_written() {
     refused("data --meshes meshes --out data/out", 1, "is inside the data");
     refused("data --meshes meshes --out other --resume", 1, "is not empty");
     refused("data --meshes meshes --out out --harmonizer classifier", 1, "is a classifier, not a harmonizer");
-    refused("data --meshes meshes --out out --val-fraction 0", 1, "too few images");
+    refused("data --meshes meshes --out out --val-fraction 0.01", 1, "too few images");
     refused("data --meshes meshes --out out --ratio 900000", 2, "over the limit");
     refused("data --meshes meshes --out out --batch 0", 2, "batch must be");
     workspace.write("data/common/empty.jpg", "");
     refused("data --meshes meshes --out out", 1, "common/empty.jpg");
     workspace.write("data/=rare/synthetic-000003.png", "");
     refused("data --meshes meshes --out out", 1, "is from an earlier build");
+}
+
+#[test]
+fn real_chips_are_copied_by_default_and_none_need_be_held_out() {
+    let workspace = with_meshes();
+    workspace.ships("data", &[("common", 3), ("=rare", 2)]);
+    workspace.c2net("synth build data --meshes meshes --out hybrid --until rendered --val-fraction 0").succeeds();
+    let rows = manifest(&workspace, "hybrid");
+    let count = |origin: &str| rows.iter().filter(|row| row["origin"] == origin && row["split"] == "train").count();
+    assert_eq!((["real", "copy", "rendered"].map(count), rows.len()), ([5, 14, 14], 33));
 }

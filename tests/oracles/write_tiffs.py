@@ -17,7 +17,7 @@ def stretched(rgb, nodata=0):
     """The rule of docs/data.md, for samples deeper than 8 bits."""
     samples = rgb.astype(np.float32)
     valid = np.isfinite(samples).all(2) & (samples != nodata).any(2)
-    ordered = np.sort(samples[valid].ravel())
+    ordered = np.sort(samples[valid][(samples[valid] != nodata) | (nodata == 0)])
     low, high = ordered[(ordered.size - 1) // 200], ordered[-1 - (ordered.size - 1) // 200]
     span = max(high - low, abs(high) / 4, np.float32(0 if rgb.dtype.kind == "f" else 64))
     scaled = np.where(valid[..., None], samples - low, 0) * (np.float32(255) / span)
@@ -95,8 +95,9 @@ for layout, options in {"strips": {"rowsperstrip": 16}, "tiles": LAYOUTS["tiles"
     rgb = {"photometric": "rgb", "compression": "lzw", "predictor": True}
     case("infrared", bytes4, bytes4[..., :3], extrasamples=["unspecified"], **rgb)
     case("deep-infrared", deep, stretched(deep[..., :3]), extrasamples=["unspecified"], **rgb)
-    case("alpha", bytes4, np.rint(bytes4[..., :3] * (bytes4[..., 3:] / 255)), extrasamples=["unassalpha"], **rgb)
-    case("premultiplied", bytes4, bytes4[..., :3], extrasamples=["assocalpha"], **rgb)
+    covered = bytes4[..., :3] * (bytes4[..., 3:] > 0)
+    case("alpha", bytes4, covered, extrasamples=["unassalpha"], **rgb)
+    case("premultiplied", bytes4, covered, extrasamples=["assocalpha"], **rgb)
     names = "".join(
         f'<Item name="COLORINTERP" sample="{band}" role="colorinterp">{name}</Item>'
         for band, name in enumerate(["Blue", "Green", "Red"])
@@ -109,6 +110,30 @@ for layout, options in {"strips": {"rowsperstrip": 16}, "tiles": LAYOUTS["tiles"
     case("no-data", holes, stretched(holes, -9999), photometric="rgb", extratags=[(42113, "s", 0, "-9999")])
     case("all-no-data", np.zeros((HEIGHT, WIDTH), np.uint16), None)
     case("turned", smooth, np.rot90(smooth, -1), photometric="rgb", extratags=[(274, "H", 1, 6)])
+
+# Strips that are too large to decode whole, which are read through a stream.
+large = (np.add.outer(np.arange(1500) // 3, np.arange(3100) // 7)[..., None] * [1, 2, 3]).astype(np.uint8)
+large[::9, ::5] = random.integers(0, 256, large[::9, ::5].shape)
+for compression, planar in itertools.product((None, "lzw", "zlib", "zstd", "packbits"), (False, True)):
+    samples = 257 * large.astype(np.uint16) if compression == "zlib" else large
+    write(
+        f"tall-{compression}-{planar}",
+        np.moveaxis(samples, 2, 0) if planar else samples,
+        [(None, large)],
+        photometric="rgb",
+        planarconfig="separate" if planar else "contig",
+        rowsperstrip=1500 if planar else 1100,
+        compression=compression,
+        predictor=compression in ("lzw", "zlib"),
+        byteorder=">" if planar else "<",
+    )
+write("tall-palette", large[..., 0], [(None, colours.T[large[..., 0]])], colormap=257 * colours, rowsperstrip=1500)
+bits = np.tile(large[:90, :, 0] > 99, (1, 2))
+write("wide-one-bit", bits, [(None, 255 * bits[..., None].repeat(3, 2))], photometric="minisblack")
+# 1.2 GB in one strip, of which the disk holds only the corner.
+scene = tifffile.memmap(folder / "one-strip.tif", shape=(20_000, 20_000, 3), dtype="u1", photometric="rgb")
+scene[-HEIGHT:, -WIDTH:] = smooth
+scene.flush()
 
 for name, keys in {
     "utm": [1024, 0, 1, 1, 3072, 0, 1, 32631],

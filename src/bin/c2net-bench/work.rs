@@ -63,7 +63,7 @@ pub struct Subject {
     pub batch: usize,
     pub graph: bool,
     #[serde(skip)]
-    pub reading: c2net::Reading,
+    pub readings: c2net::data::ModelReadings,
 }
 
 impl std::fmt::Display for Subject {
@@ -108,8 +108,7 @@ impl WorkArgs {
     }
 
     pub fn subject(&self, model: &Model, dtype: DType, batch: usize) -> Subject {
-        let (Architecture { backbone, head, size, reading, .. }, device) =
-            (model.architecture().clone(), model.device());
+        let (Architecture { backbone, head, size, .. }, device) = (model.architecture().clone(), model.device());
         let graph = device.is_cuda() && !self.no_graph;
         Subject {
             device: device.to_string(),
@@ -120,7 +119,7 @@ impl WorkArgs {
             precision: Precision::from(dtype).to_string(),
             batch,
             graph,
-            reading,
+            readings: model.architecture().remembered(),
         }
     }
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use c2net::classifier::{Session, SessionOptions};
 use c2net::data::{DataSet, Sample};
 use c2net::models::{Branch, Model, Precision};
-use c2net::report::{Findings, Report, Scores, percent};
+use c2net::report::{Findings, Report, Scores, percent, unseen};
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -17,6 +17,9 @@ pub struct Args {
     /// Average over each image's eight flips and quarter turns
     #[arg(long)]
     tta: bool,
+    /// Score the images that the model learnt from too
+    #[arg(long)]
+    include_training_images: bool,
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
@@ -42,7 +45,19 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
         split.ok_or_else(|| c2net::Error::file(&args.data, "has no test or val folder; name the folder to score"))?;
     let model =
         Model::open(&args.model, &device_args.open(device_args.cuda_options(), device_args.inference_kernels())?)?;
-    let samples = split.samples(&model.architecture().classes, "the model")?;
+    let (all, bars) = (model.architecture().samples(&split)?, Bars::default());
+    let learnt = model.learnt_from(&all, &bars);
+    let samples = match &learnt {
+        Some(learnt) if !args.include_training_images => unseen(&all, learnt),
+        _ => all.clone(),
+    };
+    if samples.is_empty() {
+        let cause = "holds only images that the model learnt from; score others, or add --include-training-images";
+        return Err(c2net::Error::file(&split.folder, cause).into());
+    }
+    if learnt.is_none() {
+        say("the model has no record of its training images, so they cannot be left out");
+    }
     let options = SessionOptions {
         precision: device_args.precision()?,
         tta: args.tta,
@@ -52,9 +67,15 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
         ..SessionOptions::default()
     };
     say(&format!("scoring {} in {}", split.folder.display(), Precision::from(options.precision.for_model(&model)?)));
-    let (mut session, bars) = (Session::new(&model, options)?, Bars::default());
+    let mut session = Session::new(&model, options)?;
     let mut findings = Findings::gather(&model, &mut session, &samples, &args.data, &bars)?;
-    let scores = &findings.scores;
+    let scores = &mut findings.scores;
+    scores.training_images_left_out = all.len() - samples.len();
+    let learnt = learnt.map(|learnt| learnt.iter().filter(|&&learnt| learnt).count());
+    scores.training_images_scored = learnt.map(|count| count - scores.training_images_left_out);
+    if args.json && learnt > Some(0) {
+        say(&scores.summary());
+    }
 
     let text = if args.json { serde_json::to_string(scores)? } else { class_table(scores) + "\n" + &scores.summary() };
     let printed = writeln!(std::io::stdout(), "{text}");

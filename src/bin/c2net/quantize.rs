@@ -58,10 +58,11 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
         return Err(Error::file(&args.model, "is already int8").into());
     }
     let architecture = model.architecture().clone();
-    let (classes, samples) = (&architecture.classes, scored.samples(&architecture.classes, "the model")?);
+    let (classes, samples) = (&architecture.classes, architecture.samples(scored)?);
 
-    let reading = args.reading.or(architecture.reading);
-    reading.validate().map_err(Error::Setting)?;
+    let (reading, readings) = (args.reading, architecture.readings(args.reading)?);
+    let is_training_split = std::ptr::eq(scored, &train);
+    let learnt = model.learnt_from(&samples, &bars).unwrap_or_else(|| vec![is_training_split; samples.len()]);
     let predict = |model: &Model, precision: Precision| {
         Session::new(model, SessionOptions { precision, reading, ..SessionOptions::default() })?.predict(
             &samples,
@@ -70,11 +71,11 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
         )
     };
 
-    let chosen = spread_over_classes(train.samples(classes, "the model")?, classes.len(), args.images as usize);
+    let chosen = spread_over_classes(architecture.samples(&train)?, classes.len(), args.images as usize);
     bars.begin("calibrating", Unit::Images, 0, chosen.len() as u64);
     let steps = calibrate(
         &model,
-        chosen.iter().map(|sample| read_chip(&sample.path, architecture.size, &reading)).inspect(|_| bars.advance(1)),
+        chosen.iter().map(|sample| read_chip(&sample.path, architecture.size, &readings)).inspect(|_| bars.advance(1)),
     );
     bars.end();
     let (steps, before) = (steps?, predict(&model, Precision::F32)?);
@@ -90,8 +91,11 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
 
     let mut rows = vec![["precision", "overall accuracy", "average accuracy"].map(String::from).into()];
     for (name, predictions) in [("f32", &before), ("int8", &after)] {
-        let scores = Scores::new(&architecture, &samples, predictions);
+        let scores = Scores::of_unseen(&architecture, &samples, predictions, &learnt);
         rows.push(vec![name.into(), percent(scores.overall_accuracy), percent(scores.average_accuracy)]);
+    }
+    if let count @ 1.. = learnt.iter().filter(|&&learnt| learnt).count() {
+        say(&format!("the accuracies leave out {count} training images"));
     }
     let changed = before.iter().zip(&after).filter(|(before, after)| before != after).count();
     writeln!(

@@ -110,7 +110,10 @@ pub fn with_precision(mut given: toml::Table, device_args: &DeviceArgs) -> Resul
 pub fn train(mut request: Request<'_>, device_args: &DeviceArgs, device: &Device, resumer: &str) -> Result<ExitCode> {
     request.given = with_precision(request.given, device_args)?;
     let bars = Bars::default();
-    let training = Training::prepare(&request, device, &bars)?;
+    let Some(training) = Training::prepare(&request, device, &bars)? else {
+        say(&format!("the run in {} is finished, and stays as it is", request.out.display()));
+        return Ok(ExitCode::SUCCESS);
+    };
     let settings = training.settings();
     say(&format!(
         "training {} at {} in {}",

@@ -5,6 +5,7 @@ use c2net::classifier::{Chosen, DeviceChoice, Kernels, TuningFile};
 use c2net::engine::Device;
 use c2net::engine::device::cpu::Isa;
 use c2net::engine::device::cuda::{Convolutions, CudaOptions, Notices};
+use c2net::files::printable;
 use c2net::models::Precision;
 use std::io::Write;
 use std::process::ExitCode;
@@ -90,7 +91,8 @@ pub fn usage(message: &str) -> anyhow::Error {
 
 /// A line on standard error. Unlike `eprintln!`, it does not panic if that is closed.
 pub fn say(message: &str) {
-    writeln!(std::io::stderr(), "{message}").ok();
+    let lines: Vec<String> = message.split('\n').map(printable).collect();
+    writeln!(std::io::stderr(), "{}", lines.join("\n")).ok();
 }
 
 /// 0 when done, 1 on failure and 2 for wrong usage. A closed pipe ends quietly.
@@ -106,6 +108,7 @@ pub fn exit_status(outcome: Result<ExitCode>) -> ExitCode {
 
 /// Aligns rows in columns. The first `text_columns` stand on the left, and the rest on the right.
 pub fn table(rows: &[Vec<String>], text_columns: usize) -> String {
+    let rows: Vec<Vec<String>> = rows.iter().map(|row| row.iter().map(|cell| printable(cell)).collect()).collect();
     let width = |column: usize| {
         rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max().unwrap_or(0)
     };

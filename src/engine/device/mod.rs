@@ -13,7 +13,7 @@ pub(crate) use sequence::{Operand, Operands, Prepared, Sequence};
 pub use state::{Deferred, State};
 
 use super::{DType, Result};
-use cpu::{Cpu, Isa};
+use cpu::{Cpu, Isa, Maker};
 use cuda::{Cuda, CudaOptions};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -72,7 +72,7 @@ impl Device {
     /// The fastest type here. Training never takes f16, whose gradients would underflow.
     pub fn fastest_type(&self, training: bool) -> DType {
         match self.backend() {
-            Backend::Cpu(cpu) if cpu.isa() != Isa::Avx512Bf16 => DType::F32,
+            Backend::Cpu(cpu) if !cpu.isa().is_faster_in_bf16(Maker::of_this_processor()) => DType::F32,
             // On Jetson Orin, cuDNN's fused engines use the tensor cores only in f16.
             Backend::Cuda(cuda) if cuda.card.limits.capability == 87 && !training => DType::F16,
             _ => DType::Bf16,

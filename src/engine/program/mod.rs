@@ -24,7 +24,7 @@ use super::tensor::Element;
 use super::{DType, Device, Error, HostTensor, Spec, State, Tape, Tensor};
 use derived::Derived;
 use ports::Ports;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 #[derive(Clone, Copy)]
@@ -62,6 +62,8 @@ struct Variant {
     steps: Vec<StepInfo>,
     ports: Ports,
     places: Vec<Place>,
+    /// The places of the states that no step reads, such as filters that are only packed.
+    idle: HashSet<usize>,
 }
 
 pub struct Program {
@@ -183,12 +185,13 @@ impl Program {
         Ok(tensor)
     }
 
-    /// The device memory that a replay uses: the arena, the states and the derived weights.
+    /// The device memory that a replay uses: the arena, the states and the derived weights. On the CPU, filters that are
+    /// only packed do not count, since a model from a file never loads them.
     pub fn memory_bytes(&self) -> usize {
-        let places = self.variants.iter().flat_map(|variant| &variant.places);
-        let buffers = places
-            .filter(|place| !matches!(place, Place::State(state) if state.is_deferred()))
-            .map(|place| place.locate().0);
+        let places = self.variants.iter().flat_map(|variant| {
+            variant.places.iter().enumerate().map(|(id, place)| (place.locate().0, variant.idle.contains(&id)))
+        });
+        let buffers = places.filter(|(buffer, is_idle)| !is_idle || buffer.device().is_cuda()).map(|place| place.0);
         let landing =
             self.variants.iter().map(|variant| variant.ports.input_bytes()).max().filter(|_| self.staging.is_some());
         buffers.map(|buffer| (buffer.address(), buffer.bytes())).collect::<HashMap<_, _>>().values().sum::<usize>()

@@ -84,6 +84,9 @@ impl Planned {
             }
         }
         let (mut sequence, mut steps, mut footprints) = (Sequence::new(device), Vec::new(), Vec::new());
+        let read: HashSet<usize> = self.steps.iter().flat_map(|(step, _)| &step.inputs).map(|input| input.id).collect();
+        let idle =
+            (0..self.values.len()).filter(|id| self.values[*id].state().is_some() && !read.contains(id)).collect();
         let updated = self.steps.iter().flat_map(|(step, _)| &step.updated);
         let updated: HashSet<usize> = updated.map(|tensor| tensor.id).collect();
         let operand = |tensor: &Tensor| {
@@ -104,6 +107,6 @@ impl Planned {
         }
         sequence.allow_overlap(|| predecessors(&footprints));
         let ports = Ports::new(&self.values, &self.outputs, &places);
-        Ok(Variant { sequence, steps, ports, values: self.values, places })
+        Ok(Variant { sequence, steps, ports, values: self.values, places, idle })
     }
 }

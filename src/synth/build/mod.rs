@@ -8,9 +8,9 @@ use super::render::{Class, Up};
 use super::training::{Material, Settings};
 use super::workshop::{of_meshes, require_outside};
 use super::{Change, Runner, Stage, Workshop};
-use crate::data::sub_folders;
+use crate::data::{SYNTHETIC_PREFIX, sub_folders};
 use crate::error::AtPath;
-use crate::files::{csv_text, read_text, require_empty, write_atomically, write_text};
+use crate::files::{csv_text, path_text, read_text, require_empty, write_atomically, write_text};
 use crate::train::{Ending, Splits, require_same};
 use crate::{Error, Result};
 use serde::Serialize;
@@ -20,7 +20,6 @@ use std::path::{Path, PathBuf};
 const MANIFEST: &str = "manifest.csv";
 const RECIPE: &str = "build.toml";
 const STAGES: &str = "stages";
-const SYNTHETIC_PREFIX: &str = "synthetic-";
 const COPY_PREFIX: &str = "real-copy-";
 const MOST_SYNTHETIC: usize = 1_000_000;
 
@@ -83,7 +82,7 @@ fn write_manifest(path: &Path, rows: &[Placed]) -> Result<()> {
         let mut table = csv::Writer::from_writer(file);
         table.write_record(["path", "split", "class", "origin", "source"])?;
         for Placed { path, split, class, origin, source } in rows {
-            let (path, source) = (path.to_string_lossy(), source.to_string_lossy());
+            let (path, source) = (path_text(path), path_text(source));
             table.write_record([&*path, split, class, origin, &*source].map(|text| csv_text(text).into_owned()))?;
         }
         table.flush()
@@ -164,7 +163,7 @@ impl Build<'_> {
         let seed = Stage::ALL.into_iter().try_fold(0, |_, stage| {
             Settings::resolve(stage, workshop.given, workshop.device).map(|settings| settings.seed)
         })?;
-        let mut real = real::list(self.data, progress)?;
+        let mut real = real::list(self.data, out, progress)?;
         let (classes, given) = (self.classes(&real)?, self.given_models(workshop)?);
         let sea = self.sea.map(Listing::sea).transpose()?.unwrap_or_default();
         let fingerprint = real::divide(&mut real, workshop.reading, self.val_fraction, seed.into(), progress)?;

@@ -1,7 +1,7 @@
 //! The real part of a hybrid data set.
 
 use super::{COPY_PREFIX, Placed, is_made, made_name};
-use crate::data::{Reading, Sample};
+use crate::data::{Reading, Sample, side_cars_of};
 use crate::error::AtPath;
 use crate::progress::Progress;
 use crate::synth::Class;
@@ -9,15 +9,15 @@ use crate::train::Splits;
 use crate::{Error, Result};
 use std::path::{Path, PathBuf};
 
-pub fn list(root: &Path, progress: &dyn Progress) -> Result<Splits> {
-    let splits = Splits::list(root, progress)?;
+pub fn list(root: &Path, out: &Path, progress: &dyn Progress) -> Result<Splits> {
+    let splits = Splits::list(root, out, progress)?;
     if let Some(sample) = splits.named().iter().flat_map(|split| split.1).find(|sample| is_made(&sample.path)) {
         return Err(Error::file(&sample.path, "is from an earlier build; start from the real data set"));
     }
     Ok(splits)
 }
 
-/// A trainer would hold out synthetic chips too, so the validation split is made here, of real ones.
+/// The validation split is made here, so that no stage learns from it and no copy of it is made.
 pub fn divide(
     real: &mut Splits,
     reading: Reading,
@@ -25,14 +25,24 @@ pub fn divide(
     seed: u64,
     progress: &dyn Progress,
 ) -> Result<String> {
-    let fingerprint = real.check_and_divide(&reading, fraction, seed, progress)?;
-    if real.validation.is_empty() {
+    let fingerprint = real.check_and_divide(&reading, fraction, seed, progress)?.fingerprint;
+    if real.validation.is_empty() && fraction > 0.0 {
         return Err(Error::file(
             &real.root,
-            "has too few images to hold any out; raise --val-fraction, or add a val/ folder",
+            "has too few images to hold any out; raise --val-fraction, make it 0, or add a val/ folder",
         ));
     }
     Ok(fingerprint)
+}
+
+fn copy_side_cars(source: &Path, target: &Path) -> Result<()> {
+    for side_car in side_cars_of(source) {
+        let ending = String::from_utf8_lossy(&side_car.as_os_str().as_encoded_bytes()[source.as_os_str().len()..]);
+        let mut copy = target.as_os_str().to_owned();
+        copy.push(&*ending);
+        std::fs::read(&side_car).and_then(|bytes| std::fs::write(copy, bytes)).at(&side_car)?;
+    }
+    Ok(())
 }
 
 /// The training chips of the `rare` classes stand `copies` times in all.
@@ -57,6 +67,7 @@ pub fn copy(real: &Splits, rare: &[Class], copies: usize, out: &Path) -> Result<
                     .map_or(Ok(()), std::fs::create_dir_all)
                     .and_then(|()| std::fs::write(&target, &bytes))
                     .at(&target)?;
+                copy_side_cars(source, &target)?;
                 rows.push(Placed { path, split, class: class.clone(), origin, source: source.clone() });
             }
         }

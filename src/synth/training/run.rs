@@ -59,6 +59,13 @@ pub fn train(workshop: &Workshop<'_>, stage: Stage, material: Material<'_>, out:
         position = about.position;
         progress.note(&format!("resuming after step {}", position.step));
     }
+    let is_saved = out.join(MODEL).exists();
+    if is_saved && position.step < settings.schedule().steps {
+        return Err(Error::file(
+            out,
+            "holds a finished model, and not the checkpoint that made it; choose another --out",
+        ));
+    }
     let (runner, folder) =
         (Runner::new(&model, settings.precision)?, claimed.map_or_else(|| RunFolder::claim(out, false), Ok)?);
     if !resuming {
@@ -73,7 +80,9 @@ pub fn train(workshop: &Workshop<'_>, stage: Stage, material: Material<'_>, out:
     {
         return Ok(Ending::Interrupted);
     }
-    model.save(&folder.file(MODEL))?;
+    if !is_saved {
+        model.save(&folder.file(MODEL))?;
+    }
     recipe.write_scores(&folder.file(SCORES), progress)?;
     progress.note(&format!("wrote {} and {}", folder.file(MODEL).display(), recipe.sheet.display()));
     Ok(Ending::Finished)

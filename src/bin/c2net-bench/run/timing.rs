@@ -32,7 +32,7 @@ impl Feed {
             let paths = (0..subject.batch)
                 .into_par_iter()
                 .map(|image| files[(number * subject.batch + image) % files.len()].as_path());
-            for (chip, slot) in read_chips(paths, subject.size, &subject.reading)
+            for (chip, slot) in read_chips(paths, subject.size, &subject.readings)
                 .into_iter()
                 .zip(workload.chips_mut().chunks_exact_mut(3 * subject.size.pow(2)))
             {

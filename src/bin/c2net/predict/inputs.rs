@@ -1,12 +1,12 @@
 //! The images that the inputs name, and the boxes that belong to each.
 
+use super::scenes::{Inputs, SceneColumn};
 use c2net::Error;
 use c2net::data::{Boxes, find_images};
-use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::io::BufRead;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 type Paths = Box<dyn Iterator<Item = c2net::Result<PathBuf>> + Send>;
 
@@ -39,60 +39,47 @@ fn images_on_standard_input() -> Paths {
     }))
 }
 
-/// In the order of the inputs, and then the rows whose path names none of them.
-pub fn jobs(inputs: Vec<PathBuf>, boxes: Option<&Boxes>) -> Box<dyn Iterator<Item = Job> + Send> {
-    let images = inputs
-        .into_iter()
-        .flat_map(|input| if input.as_os_str() == "-" { images_on_standard_input() } else { images_of(&input) });
-    match boxes {
-        Some(boxes) if boxes.has_paths => Box::new(match_rows(images.collect(), boxes).into_iter()),
-        _ => {
-            let count = boxes.map_or(0, |boxes| boxes.rows.len());
-            Box::new(
-                images.map(move |image| Job {
-                    rows: if image.is_ok() { (0..count).collect() } else { Vec::new() },
-                    image,
-                }),
-            )
+/// In the order of the inputs, and then the rows whose scene is none of them.
+pub fn jobs(inputs: Vec<PathBuf>, boxes: Option<&Boxes>) -> c2net::Result<Box<dyn Iterator<Item = Job> + Send>> {
+    let is_streamed = inputs.iter().any(|input| input.as_os_str() == "-");
+    let mut images: Paths = Box::new(
+        inputs
+            .into_iter()
+            .flat_map(|input| if input.as_os_str() == "-" { images_on_standard_input() } else { images_of(&input) }),
+    );
+    // Finding the column takes every input, and paths on standard input must not wait for that unless there is one.
+    if let Some(boxes) = boxes.filter(|boxes| !is_streamed || SceneColumn::by_looks(boxes).is_some()) {
+        let listed: Vec<_> = images.collect();
+        let inputs = Inputs::new(&listed, boxes);
+        if let Some(column) = SceneColumn::find(boxes, &inputs)? {
+            let (rows, strays) = rows_by_image(boxes, column, &inputs, listed.len());
+            let jobs = listed.into_iter().zip(rows).map(|(image, rows)| Job { image, rows });
+            return Ok(Box::new(jobs.filter(|job| job.image.is_err() || !job.rows.is_empty()).chain(strays)));
         }
+        images = Box::new(listed.into_iter());
     }
+    let count = boxes.map_or(0, |boxes| boxes.rows.len());
+    Ok(Box::new(
+        images.map(move |image| Job { rows: if image.is_ok() { (0..count).collect() } else { Vec::new() }, image }),
+    ))
 }
 
-/// A row's path is taken from the working folder or from the file's own, or else as the end of one image's path.
-fn match_rows(images: Vec<c2net::Result<PathBuf>>, boxes: &Boxes) -> Vec<Job> {
-    let (mut by_file, mut by_name) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
-    for (index, path) in images.iter().enumerate().filter_map(|(index, image)| Some((index, image.as_ref().ok()?))) {
-        if *by_file.entry(path.canonicalize().unwrap_or(path.clone())).or_insert(index) == index {
-            by_name.entry(path.file_name()).or_default().push((index, path));
-        }
-    }
-    let find = |text: &str| {
-        let path: PathBuf =
-            Path::new(&text.replace('\\', "/")).components().filter(|part| *part != Component::CurDir).collect();
-        let places = [path.clone(), boxes.file.parent().unwrap_or(Path::new("")).join(&path)];
-        let mut found: Vec<usize> =
-            places.iter().filter_map(|place| by_file.get(&place.canonicalize().ok()?).copied()).collect();
-        found.dedup();
-        if found.is_empty() {
-            let named = by_name.get(&path.file_name()).into_iter().flatten();
-            found.extend(named.filter(|(_, image)| image.ends_with(&path)).map(|&(index, _)| index));
-        }
-        match found[..] {
-            [index] => Ok(index),
-            [] => Err("is not among the inputs"),
-            _ => Err("fits several of the inputs; give more of its path"),
-        }
-    };
-    let (mut rows, mut strays, mut known) = (vec![Vec::new(); images.len()], Vec::new(), HashMap::new());
-    for (place, row) in boxes.rows.iter().enumerate() {
-        match *known.entry(&row.path).or_insert_with(|| find(&row.path)) {
+/// And a job for each row that has no image.
+fn rows_by_image(
+    boxes: &Boxes,
+    column: SceneColumn,
+    inputs: &Inputs<'_>,
+    images: usize,
+) -> (Vec<Vec<usize>>, Vec<Job>) {
+    let (mut rows, mut strays) = (vec![Vec::new(); images], Vec::new());
+    for (place, (row, found)) in boxes.rows.iter().zip(column.images(boxes, inputs)).enumerate() {
+        match found {
             Ok(image) => rows[image].push(place),
             Err(cause) => {
                 let cause = format!("{cause} (line {} of {})", row.line, boxes.file.display());
-                strays.push(Job { image: Err(Error::file(Path::new(&row.path), cause)), rows: vec![place] });
+                strays.push(Job { image: Err(Error::file(Path::new(column.cell(row)), cause)), rows: vec![place] });
             }
         }
     }
-    let jobs = images.into_iter().zip(rows).map(|(image, rows)| Job { image, rows });
-    jobs.filter(|job| job.image.is_err() || !job.rows.is_empty()).chain(strays).collect()
+    (rows, strays)
 }

@@ -2,12 +2,13 @@ mod chips;
 mod explain;
 mod inputs;
 mod output;
+mod scenes;
 mod shard;
 
 use crate::shared::{DeviceArgs, say, usage};
 use anyhow::Result;
 use c2net::classifier::{Judge, Session, SessionOptions};
-use c2net::data::{BoxFrame, Boxes, Prefetch, Reading};
+use c2net::data::{BoxFrame, Boxes, Crs, Prefetch, Reading};
 use c2net::models::{Model, Precision};
 use chips::{Item, Reader};
 use explain::Explainer;
@@ -34,12 +35,15 @@ pub struct Args {
     /// Average over each image's eight flips and quarter turns
     #[arg(long)]
     tta: bool,
-    /// Classify boxes instead of whole images: x,y,width,height or xmin,ymin,xmax,ymax, and optionally path
+    /// Classify boxes instead of whole images: x,y,width,height or xmin,ymin,xmax,ymax, and optionally each one's scene
     #[arg(long, value_name = "FILE.csv")]
     boxes: Option<PathBuf>,
     /// What the boxes were measured on, where an image has an orientation tag
     #[arg(long, requires = "boxes")]
     box_frame: Option<BoxFrame>,
+    /// The coordinates of --format geojson
+    #[arg(long, default_value = "wgs84")]
+    crs: Crs,
     /// Write what the network saw, and its attention overlays, into this folder
     #[arg(long, value_name = "DIR")]
     explain: Option<PathBuf>,
@@ -74,11 +78,13 @@ impl Args {
 
 /// One GeoJSON file has one coordinate system, which is that of its first feature.
 fn require_one_system(item: &mut Item, system: &mut Option<String>) {
-    let Some((_, own)) = &item.place else { return };
+    let Some(own) = &item.system else { return };
     let first = system.get_or_insert_with(|| own.clone());
     if first != own {
-        (item.chip, item.place) =
-            (Err(format!("is in {own}, and the earlier results are in {first}; run it apart")), None);
+        item.chip = Err(format!(
+            "is in {own}, and the earlier results are in {first}; run it apart, or leave out --crs source"
+        ));
+        item.outline.clear();
     }
 }
 
@@ -113,16 +119,16 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
     if shard.from_launcher {
         say(&format!("shard: {}/{}", shard.index, shard.count));
     }
-    let placed = args.format == Format::Geojson;
-    let reader = Reader {
+    let mut reader = Reader {
         size,
-        reading: session.reading(),
+        readings: session.readings().clone(),
         boxes: boxes.clone(),
         box_frame: args.box_frame,
-        placed,
+        crs: (args.format == Format::Geojson).then_some(args.crs),
         batch: appetite,
+        turn: 0,
     };
-    let own_jobs = inputs::jobs(args.input.clone(), boxes.as_deref())
+    let own_jobs = inputs::jobs(args.input.clone(), boxes.as_deref())?
         .enumerate()
         .filter(move |(position, _)| shard.takes(*position));
     let mut jobs = Prefetch::new(own_jobs, 4 * appetite);
@@ -132,14 +138,14 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
 
     let mut printer =
         Printer::new(args.format, model.architecture(), args.top_k.into(), args.logits, boxes.as_deref())?;
-    let (mut status, mut system, mut probabilities) = (ExitCode::SUCCESS, None, vec![0.0; classes]);
+    let (mut status, mut system) = (ExitCode::SUCCESS, None);
     for mut batch in batches {
         batch.iter_mut().for_each(|item| require_one_system(item, &mut system));
         let chips: Vec<&[u8]> = batch.iter().filter_map(|item| item.chip.as_deref().ok()).collect();
         let described = session.describe(&chips.concat())?;
         let (mut logits, mut embeddings, mut attention) =
             (&described.logits[..], &described.embeddings[..], &described.attention[..]);
-        for item in &batch {
+        for item in batch {
             let Ok(chip) = &item.chip else {
                 printer.print(item, None)?;
                 status = ExitCode::FAILURE;
@@ -152,10 +158,11 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
             ];
             let [logits, embedding, attention] =
                 rows.map(|(rows, length)| rows.split_off(..length).unwrap_or_default());
+            let mut probabilities = vec![0.0; classes];
             let verdict = judge.judge(logits, embedding, &mut probabilities);
             let explanations =
-                explainer.as_ref().map_or(Ok(Vec::new()), |explainer| explainer.write(item, chip, attention))?;
-            printer.print(item, Some(Outcome { logits, probabilities: &probabilities, verdict, explanations }))?;
+                explainer.as_ref().map_or(Ok(Vec::new()), |explainer| explainer.write(&item, chip, attention))?;
+            printer.print(item, Some(Outcome { logits: logits.to_vec(), probabilities, verdict, explanations }))?;
         }
     }
     printer.finish(system)?;

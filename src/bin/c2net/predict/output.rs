@@ -1,12 +1,14 @@
-//! The formats of `predict`. Each line goes out as soon as it is known.
+//! The formats of `predict`. Each line goes out as soon as it and those before it are known.
 
 use super::chips::Item;
 use crate::shared::say;
 use c2net::classifier::Verdict;
 use c2net::data::{BoxRow, Boxes, Region};
-use c2net::files::csv_text;
+use c2net::files::{csv_text, path_text, printable};
 use c2net::models::Architecture;
 use serde::Serialize;
+use serde_json::json;
+use std::collections::HashMap;
 use std::io::{Result, Write, stdout};
 use std::path::PathBuf;
 
@@ -37,9 +39,9 @@ pub enum Format {
     Geojson,
 }
 
-pub struct Outcome<'a> {
-    pub logits: &'a [f32],
-    pub probabilities: &'a [f32],
+pub struct Outcome {
+    pub logits: Vec<f32>,
+    pub probabilities: Vec<f32>,
     pub verdict: Verdict,
     pub explanations: Vec<PathBuf>,
 }
@@ -88,6 +90,8 @@ pub struct Printer<'a> {
     boxes: Option<&'a Boxes>,
     other_columns: Vec<String>,
     lines: usize,
+    /// By their turns, which have not come yet.
+    waiting: HashMap<usize, (Item, Option<Outcome>)>,
 }
 
 fn csv_line(cells: &[String]) -> Result<()> {
@@ -95,11 +99,6 @@ fn csv_line(cells: &[String]) -> Result<()> {
     csv.write_record(cells)?;
     csv.flush()?;
     stdout().write_all(csv.get_ref())
-}
-
-/// Keeps a name from breaking a line or driving the terminal.
-fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
 impl<'a> Printer<'a> {
@@ -119,7 +118,8 @@ impl<'a> Printer<'a> {
             renamed.find(|name| !given.contains(name)).filter(|_| is_own).unwrap_or(title.clone())
         };
         let (top_k, other_columns) = (top_k.min(model.classes.len()), given.iter().map(free_name).collect());
-        let printer = Self { format, model, top_k, with_logits, boxes, other_columns, lines: 0 };
+        let printer =
+            Self { format, model, top_k, with_logits, boxes, other_columns, lines: 0, waiting: HashMap::new() };
         match format {
             Format::Table => printer.table_line("label", "probability", "path", "")?,
             Format::Csv => csv_line(&[printer.answer_titles(), printer.closing_titles()].concat())?,
@@ -134,12 +134,11 @@ impl<'a> Printer<'a> {
         if self.format != Format::Geojson {
             return Ok(());
         }
-        let crs = system
-            .map(|name| format!(r#","crs":{}"#, serde_json::json!({"type": "name", "properties": {"name": name}})));
+        let crs = system.map(|name| format!(r#","crs":{}"#, json!({"type": "name", "properties": {"name": name}})));
         writeln!(stdout(), "\n]{}}}", crs.unwrap_or_default())
     }
 
-    fn answer(&self, Outcome { logits, probabilities, verdict, explanations }: Outcome<'a>) -> Answer<'a> {
+    fn answer(&self, Outcome { logits, probabilities, verdict, explanations }: &'a Outcome) -> Answer<'a> {
         let mut classes: Vec<usize> = (0..logits.len()).collect();
         classes.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
         let guess = |&class: &usize| {
@@ -149,16 +148,26 @@ impl<'a> Printer<'a> {
         Answer {
             best: guess(&classes[0]),
             top: classes[..self.top_k].iter().map(guess).collect(),
-            logits: self.with_logits.then_some(logits),
+            logits: self.with_logits.then_some(&logits[..]),
             novelty: verdict.novelty,
             novel: verdict.is_novel,
-            explain: explanations.iter().map(|path| path.to_string_lossy().into_owned()).collect(),
+            explain: explanations.iter().map(|path| path_text(path)).collect(),
         }
     }
 
     /// Without an outcome, the item's chip is its error.
-    pub fn print(&mut self, item: &Item, outcome: Option<Outcome<'_>>) -> Result<()> {
-        let (path, row) = (item.path.to_string_lossy(), self.boxes.zip(item.row).map(|(boxes, row)| &boxes.rows[row]));
+    pub fn print(&mut self, item: Item, outcome: Option<Outcome>) -> Result<()> {
+        // It may wait for a whole scene's boxes, so its pixels go now.
+        self.waiting.insert(item.turn, (Item { chip: item.chip.map(|_| Vec::new()), ..item }, outcome));
+        while let Some((item, outcome)) = self.waiting.remove(&self.lines) {
+            self.print_now(&item, outcome.as_ref())?;
+            self.lines += 1;
+        }
+        Ok(())
+    }
+
+    fn print_now(&self, item: &Item, outcome: Option<&Outcome>) -> Result<()> {
+        let (path, row) = (path_text(&item.path), self.boxes.zip(item.row).map(|(boxes, row)| &boxes.rows[row]));
         let others = self
             .other_columns
             .iter()
@@ -177,8 +186,11 @@ impl<'a> Printer<'a> {
             Format::Table => self.print_table(&line),
             Format::Csv => self.print_csv(&line, row),
             Format::Geojson => {
-                let geometry =
-                    item.place.as_ref().map(|(ring, _)| serde_json::json!({"type": "Polygon", "coordinates": [ring]}));
+                let geometry = match &item.outline[..] {
+                    [] => json!(null),
+                    [ring] => json!({"type": "Polygon", "coordinates": [ring]}),
+                    parts => json!({"type": "MultiPolygon", "coordinates": parts.chunks(1).collect::<Vec<_>>()}),
+                };
                 let (geometry, properties) = (serde_json::to_string(&geometry)?, serde_json::to_string(&line)?);
                 let comma = if self.lines > 0 { "," } else { "" };
                 write!(
@@ -186,9 +198,7 @@ impl<'a> Printer<'a> {
                     "{comma}\n{{\"type\":\"Feature\",\"geometry\":{geometry},\"properties\":{properties}}}"
                 )
             }
-        }?;
-        self.lines += 1;
-        Ok(())
+        }
     }
 
     fn table_line(&self, label: &str, probability: &str, path: &str, more: &str) -> Result<()> {

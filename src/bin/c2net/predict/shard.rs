@@ -1,12 +1,14 @@
 //! Splitting the images among processes. Every process lists them all, and takes every Nth.
 
-/// A rank's variable and the count's. `mpirun`'s come first, because its ranks inherit Slurm's from the job.
-const LAUNCHERS: [[&str; 2]; 4] = [
+/// A rank's variable and the count's. `mpirun`'s come first, because its ranks inherit Slurm's from the job. Only `srun`
+/// sets the step's count; a batch script, which is one process, has a rank and the job's `SLURM_NTASKS`.
+const LAUNCHERS: [[&str; 2]; 3] = [
     ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"],
     ["PMI_RANK", "PMI_SIZE"],
     ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS"],
-    ["SLURM_PROCID", "SLURM_NTASKS"],
 ];
+/// It is set in the shell of `srun --pty`, whose other tasks do not run what is typed there.
+const INTERACTIVE: &str = "SLURM_PTY_PORT";
 
 #[derive(Clone, Copy)]
 pub struct Shard {
@@ -38,8 +40,10 @@ impl std::str::FromStr for Shard {
             return Self::of(text.split_once('/').ok_or("expected I/N or auto")?.into(), false);
         }
         let set = |[rank, count]: [&str; 2]| std::env::var(rank).ok().zip(std::env::var(count).ok());
-        let (rank, count) =
-            LAUNCHERS.into_iter().find_map(set).ok_or("found no rank; run it under srun or mpirun, or give I/N")?;
+        let mut launchers = LAUNCHERS
+            .into_iter()
+            .filter(|[rank, _]| *rank != "SLURM_PROCID" || std::env::var_os(INTERACTIVE).is_none());
+        let (rank, count) = launchers.find_map(set).ok_or("found no rank; run it under srun or mpirun, or give I/N")?;
         Self::of([&rank, &count], true)
     }
 }

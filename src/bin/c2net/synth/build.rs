@@ -19,8 +19,8 @@ pub struct Args {
     /// The synthetic chips for each real training chip of those classes
     #[arg(long, value_name = "R", default_value_t = 7.0, value_parser = ratio)]
     ratio: f64,
-    /// How often each of those real chips stands in train/. With 8, the synthetic ones do not swamp them
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=100))]
+    /// How often each of those real chips stands in train/. With 1, as in the paper, the synthetic ones swamp them
+    #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u16).range(1..=100))]
     copies: u16,
     /// The last stage of the pipeline
     #[arg(long, default_value = "harmonized")]

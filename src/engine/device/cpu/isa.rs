@@ -16,6 +16,23 @@ pub enum Isa {
     Avx512Emulated,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Maker {
+    Amd,
+    Other,
+}
+
+impl Maker {
+    pub fn of_this_processor() -> Self {
+        // Only AMD's processors have SSE4a.
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("sse4a") {
+            return Self::Amd;
+        }
+        Self::Other
+    }
+}
+
 impl Isa {
     /// Best first.
     pub const ALL: [Self; 7] = [
@@ -54,6 +71,12 @@ impl Isa {
 
     pub fn multiplies_bf16(self) -> bool {
         matches!(self, Self::Avx512Bf16 | Self::Avx512Emulated)
+    }
+
+    /// AMD's `vdpbf16ps` does twice the work of an FMA in the same time, and Intel's is slower than the two FMAs. This is
+    /// a rule and not a timing, so that a processor gives the same answers on every start.
+    pub fn is_faster_in_bf16(self, maker: Maker) -> bool {
+        self == Self::Avx512Bf16 && maker == Maker::Amd
     }
 
     pub fn name(self) -> &'static str {

@@ -9,7 +9,7 @@ pub(crate) mod tile;
 
 pub use call::{Call, OnCpu, Scratch};
 pub(crate) use call::{Shared, carve, chunks, parallel, tasks};
-pub use isa::Isa;
+pub use isa::{Isa, Maker};
 
 use crate::engine::{Error, Result};
 use memmap2::{MmapOptions, MmapRaw};

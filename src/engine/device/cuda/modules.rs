@@ -8,7 +8,7 @@ use super::units::{Unit, targets};
 use super::{Cuda, check, sys};
 use crate::engine::device::KernelInfo;
 use crate::engine::{Error, Result};
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::ffi::CString;
 use std::ptr::null_mut;
 
@@ -72,14 +72,16 @@ impl Modules {
     /// The launch's kernel, once its arguments are seen to match the compiled parameters. The context is current.
     pub fn function(&mut self, launch: &Launch, cuda: &Cuda) -> Result<(Function, KernelInfo)> {
         let name = launch.name.clone();
-        if !self.0.contains_key(&launch.unit) {
-            let Compiled { cubin, ptx, log } = code_for(launch.unit, cuda)?;
-            let mut raw = null_mut();
-            // SAFETY: the code is a whole CUBIN, or PTX that ends with a zero.
-            check("loading kernels", unsafe { sys::cuModuleLoadData(&mut raw, cubin.as_ptr().cast()) })?;
-            self.0.insert(launch.unit, Module { raw, signatures: signatures(&ptx), log });
-        }
-        let module = &self.0[&launch.unit];
+        let module = match self.0.entry(launch.unit) {
+            Entry::Occupied(loaded) => loaded.into_mut(),
+            Entry::Vacant(place) => {
+                let Compiled { cubin, ptx, log } = code_for(launch.unit, cuda)?;
+                let mut raw = null_mut();
+                // SAFETY: the code is a whole CUBIN, or PTX that ends with a zero.
+                check("loading kernels", unsafe { sys::cuModuleLoadData(&mut raw, cubin.as_ptr().cast()) })?;
+                place.insert(Module { raw, signatures: signatures(&ptx), log })
+            }
+        };
         let signature = module.signatures.iter().find(|signature| signature.name == name);
         let signature = signature.ok_or_else(|| Error::Device(format!("there is no kernel {name}")))?;
         let given: Vec<Parameter> = launch.arguments.iter().map(|argument| argument.parameter()).collect();

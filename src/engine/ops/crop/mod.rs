@@ -97,7 +97,7 @@ impl Cut {
             [0, 1, 2]
         };
         let sample = if self.deep { SampleType::U16 } else { SampleType::U8 };
-        Pixels { bytes, width, height, stride, sample, channels, colours, alpha: None }
+        Pixels { bytes, width, height, stride, sample, channels, colours, alpha: None, mask: None }
     }
 }
 

@@ -3,7 +3,8 @@
 use super::{Resize, letterbox_sides};
 use crate::engine::device::cpu::math::to_byte;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum SampleType {
     U8,
     I8,
@@ -57,7 +58,10 @@ pub struct Pixels<'a> {
     pub channels: usize,
     /// The channels that are red, green and blue.
     pub colours: [usize; 3],
+    /// The channel that composites them onto black.
     pub alpha: Option<usize>,
+    /// A byte for each pixel, which is 0 where there is no data.
+    pub mask: Option<&'a [u8]>,
 }
 
 /// Pixels that know how they become bytes: `(sample − low) · scale`.
@@ -83,7 +87,7 @@ impl<'a> Pixels<'a> {
         let nodata = levels.nodata.or((self.sample != SampleType::U8).then_some(0.0));
         let plain = Toned { pixels: self, nodata, low: 0.0, scale: 1.0 };
         let (mut count, mut are_bytes) = (0, self.sample == SampleType::U16);
-        if nodata.is_none() {
+        if plain.keeps_every_pixel() {
             return (self.width * self.height > 0).then_some(plain);
         }
         plain.for_each_sample(|sample| {
@@ -105,10 +109,24 @@ impl<'a> Pixels<'a> {
 }
 
 impl Toned<'_> {
+    fn keeps_every_pixel(&self) -> bool {
+        self.nodata.is_none() && self.pixels.alpha.is_none() && self.pixels.mask.is_none()
+    }
+
+    /// Floats match as in GDAL, to within the rounding of a value that was written as text.
+    #[inline(always)]
+    fn is_nodata(&self, sample: f32) -> bool {
+        self.nodata.is_some_and(|nodata| {
+            // Near the largest float the sum overflows. That is what lets -3.40282e38 stand for it, as it does in GDAL.
+            let is_near = || (sample - nodata).abs() < 2.0 * f32::EPSILON * (sample + nodata).abs();
+            sample == nodata || (self.pixels.sample.is_float() && is_near())
+        })
+    }
+
     /// Calls `visit(x, colour, alpha)` for each pixel of a line that holds data.
     #[inline(always)]
     fn for_each_pixel(&self, y: usize, mut visit: impl FnMut(usize, [f32; 3], f32)) {
-        let Pixels { bytes, width, stride, sample, channels, colours, alpha, .. } = self.pixels;
+        let Pixels { bytes, width, stride, sample, channels, colours, alpha, mask, .. } = self.pixels;
         let (line, opaque) = (&bytes[y * stride..][..width * channels * sample.size()], sample.opaque());
         macro_rules! as_type {
             ($read:expr) => {
@@ -116,7 +134,8 @@ impl Toned<'_> {
                     let value = |channel: usize| -> f32 { $read(pixel[channel]) };
                     let (colour, alpha) =
                         (colours.map(value), alpha.map_or(1.0, |channel| (value(channel) / opaque).min(1.0)));
-                    if colour.map(Some) != [self.nodata; 3]
+                    if !colour.iter().all(|&value| self.is_nodata(value))
+                        && mask.is_none_or(|mask| mask[y * width + x] != 0)
                         && colour.iter().all(|value| value.is_finite())
                         && alpha > 0.0
                     {
@@ -140,9 +159,12 @@ impl Toned<'_> {
         }
     }
 
+    /// Those that decide the stretch. Where bands end at different places, one band's -9999 must not be among them.
     fn for_each_sample(&self, mut visit: impl FnMut(f32)) {
-        (0..self.pixels.height)
-            .for_each(|y| self.for_each_pixel(y, |_, colour, _| colour.into_iter().for_each(&mut visit)));
+        let counts = |&sample: &f32| sample == 0.0 || !self.is_nodata(sample);
+        for y in 0..self.pixels.height {
+            self.for_each_pixel(y, |_, colour, _| colour.into_iter().filter(counts).for_each(&mut visit));
+        }
     }
 
     /// The samples at these places in their sorted order, found a byte at a time, so that nothing is copied.
@@ -175,9 +197,9 @@ impl Toned<'_> {
 
     /// What holds no data is black, and alpha composites onto black.
     pub fn line(&self, y: usize, rgb: &mut [u8]) {
-        let Pixels { bytes, stride, sample, channels, colours, alpha, .. } = self.pixels;
+        let Pixels { bytes, stride, sample, channels, colours, .. } = self.pixels;
         let rgb = rgb.as_chunks_mut::<3>().0;
-        if sample == SampleType::U8 && self.nodata.is_none() && alpha.is_none() {
+        if sample == SampleType::U8 && self.keeps_every_pixel() {
             let pixels = bytes[y * stride..].chunks_exact(channels);
             return rgb.iter_mut().zip(pixels).for_each(|(rgb, pixel)| *rgb = colours.map(|channel| pixel[channel]));
         }

@@ -25,6 +25,7 @@ fn toned(cut: &Cut, pool: &Values) -> Option<Vec<[f64; 3]>> {
         .map(|pixel| Some(pixel).filter(|pixel| pixel.map(Some) != [nodata; 3]))
         .collect();
     let mut samples: Vec<f64> = pixels.iter().flatten().flatten().copied().collect();
+    samples.retain(|&sample| sample == 0.0 || Some(sample) != nodata);
     samples.sort_by(f64::total_cmp);
     let (last, rank) = (samples.len().checked_sub(1)?, samples.len().saturating_sub(1) / 200);
     let (low, span) = match cut.levels.range {

@@ -13,8 +13,8 @@ use std::path::Path;
 struct Reader<'a> {
     folder: &'a Path,
     buffers: Vec<gltf::buffer::Data>,
-    /// By the image's index and whether it cuts out.
-    textures: HashMap<(usize, bool), usize>,
+    /// By the image's index and the bits of its cutoff.
+    textures: HashMap<(usize, Option<u32>), usize>,
     mesh: Mesh,
 }
 
@@ -65,8 +65,9 @@ fn triangles(indices: &[u32], mode: Mode) -> Vec<[u32; 3]> {
 }
 
 impl Reader<'_> {
-    fn texture(&mut self, image: &gltf::Image<'_>, cuts_out: bool) -> Result<usize, Cause> {
-        if let Some(&index) = self.textures.get(&(image.index(), cuts_out)) {
+    fn texture(&mut self, image: &gltf::Image<'_>, cutoff: Option<f32>) -> Result<usize, Cause> {
+        let key = (image.index(), cutoff.map(f32::to_bits));
+        if let Some(&index) = self.textures.get(&key) {
             return Ok(index);
         }
         let name = match image.source() {
@@ -75,19 +76,26 @@ impl Reader<'_> {
         };
         let data = Data::from_source(image.source(), Some(self.folder), &self.buffers)
             .map_err(|cause| format!("its texture {name} cannot be read ({cause})"))?;
-        let index = self.mesh.add_texture(&rgba(data)?, cuts_out);
-        self.textures.insert((image.index(), cuts_out), index);
+        let index = self.mesh.add_texture(rgba(data)?, cutoff);
+        self.textures.insert(key, index);
         Ok(index)
     }
 
     fn add(&mut self, primitive: &gltf::Primitive<'_>, transform: Mat4) -> Result<(), Cause> {
         let material = primitive.material();
-        let (metallic, cuts_out) = (material.pbr_metallic_roughness(), material.alpha_mode() != AlphaMode::Opaque);
+        let metallic = material.pbr_metallic_roughness();
         let (factor, info) = match material.pbr_specular_glossiness() {
             Some(glossy) => (glossy.diffuse_factor(), glossy.diffuse_texture()),
             None => (metallic.base_color_factor(), metallic.base_color_texture()),
         };
-        if cuts_out && factor[3] < 0.5 {
+        // The texture's alpha is multiplied by the factor's. Nothing is blended, so what is half clear is left out.
+        let cutoff = match material.alpha_mode() {
+            AlphaMode::Opaque => None,
+            AlphaMode::Mask => Some(material.alpha_cutoff().unwrap_or(0.5)),
+            AlphaMode::Blend => Some(0.5),
+        };
+        let cutoff = cutoff.map(|cutoff| cutoff / factor[3].max(f32::MIN_POSITIVE));
+        if cutoff > Some(1.0) {
             return Ok(());
         }
         if primitive
@@ -98,7 +106,7 @@ impl Reader<'_> {
         {
             return Err(format!("has over {MAX_FACES} triangles; decimate it").into());
         }
-        let texture = info.as_ref().map(|info| self.texture(&info.texture().source(), cuts_out)).transpose()?;
+        let texture = info.as_ref().map(|info| self.texture(&info.texture().source(), cutoff)).transpose()?;
         let mapping = info.as_ref().and_then(gltf::texture::Info::texture_transform).map_or(Affine2::IDENTITY, |map| {
             Affine2::from_scale_angle_translation(map.scale().into(), -map.rotation(), map.offset().into())
         });

@@ -45,10 +45,14 @@ impl Mesh {
         Ok(())
     }
 
-    fn add_texture(&mut self, pixels: &RgbaImage, cuts_out: bool) -> usize {
+    /// It has holes where its alpha is below the `cutoff`.
+    fn add_texture(&mut self, mut pixels: RgbaImage, cutoff: Option<f32>) -> usize {
+        if let Some(cutoff) = cutoff {
+            pixels.pixels_mut().for_each(|pixel| pixel[3] = 255 * u8::from(f32::from(pixel[3]) / 255.0 >= cutoff));
+        }
         let pixels =
-            image::imageops::thumbnail(pixels, pixels.width().min(TEXTURE_SIDE), pixels.height().min(TEXTURE_SIDE));
-        self.textures.push(Texture { pixels, cuts_out });
+            image::imageops::thumbnail(&pixels, pixels.width().min(TEXTURE_SIDE), pixels.height().min(TEXTURE_SIDE));
+        self.textures.push(Texture { pixels, cuts_out: cutoff.is_some() });
         self.textures.len() - 1
     }
 }

@@ -1,0 +1,129 @@
+//! The column of a boxes file that says which scene each box is in.
+
+use c2net::data::{BoxRow, Boxes, plain_title};
+use c2net::{Error, Result};
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::path::{Component, Path, PathBuf};
+
+/// A title of such a column is one of these, alone or with one of the endings.
+const SUBJECTS: [&str; 4] = ["file", "image", "img", "scene"];
+const ENDINGS: [&str; 6] = ["", "name", "path", "id", "file", "filename"];
+/// A class may well have the name of an input.
+const CLASS_TITLES: [&str; 3] = ["label", "class", "category"];
+const NOT_AN_INPUT: &str = "is not among the inputs";
+
+type Found = std::result::Result<usize, &'static str>;
+
+pub struct Inputs<'a> {
+    folder_of_boxes: &'a Path,
+    by_file: HashMap<PathBuf, usize>,
+    /// Each is under its name, and under that less its extension.
+    by_name: HashMap<&'a OsStr, Vec<(usize, &'a Path)>>,
+}
+
+impl<'a> Inputs<'a> {
+    pub fn new(images: &'a [Result<PathBuf>], boxes: &'a Boxes) -> Self {
+        let (mut by_file, mut by_name) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
+        for (index, path) in images.iter().enumerate().filter_map(|(index, image)| Some((index, image.as_ref().ok()?)))
+        {
+            if *by_file.entry(path.canonicalize().unwrap_or(path.clone())).or_insert(index) == index {
+                for name in path.file_name().into_iter().chain(path.extension().and(path.file_stem())) {
+                    by_name.entry(name).or_default().push((index, path.as_path()));
+                }
+            }
+        }
+        Self { folder_of_boxes: boxes.file.parent().unwrap_or(Path::new("")), by_file, by_name }
+    }
+
+    /// A path is taken from the working folder or from the boxes file's own, or else as the end of one image's path, with
+    /// or without its extension.
+    fn find(&self, text: &str) -> Found {
+        let path: PathBuf =
+            Path::new(&text.replace('\\', "/")).components().filter(|part| *part != Component::CurDir).collect();
+        let places = [path.clone(), self.folder_of_boxes.join(&path)];
+        let mut found: Vec<usize> =
+            places.iter().filter_map(|place| self.by_file.get(&place.canonicalize().ok()?).copied()).collect();
+        found.dedup();
+        if found.is_empty() {
+            let named = path.file_name().and_then(|name| self.by_name.get(name)).into_iter().flatten();
+            let fits = |image: &Path| image.ends_with(&path) || image.with_extension("").ends_with(&path);
+            found.extend(named.filter(|(_, image)| fits(image)).map(|&(index, _)| index));
+        }
+        match found[..] {
+            [index] => Ok(index),
+            [] => Err(NOT_AN_INPUT),
+            _ => Err("fits several of the inputs; give more of its path"),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum SceneColumn {
+    Path,
+    /// By its place among the other columns.
+    Other(usize),
+}
+
+impl SceneColumn {
+    pub fn cell(self, row: &BoxRow) -> &str {
+        if let Self::Other(column) = self { &row.others[column] } else { &row.path }
+    }
+
+    /// The input that each row names.
+    pub fn images(self, boxes: &Boxes, inputs: &Inputs<'_>) -> Vec<Found> {
+        let mut known = HashMap::new();
+        boxes.rows.iter().map(|row| *known.entry(self.cell(row)).or_insert_with_key(|cell| inputs.find(cell))).collect()
+    }
+
+    fn title(self, boxes: &Boxes) -> &str {
+        if let Self::Other(column) = self { &boxes.other_columns[column] } else { "path" }
+    }
+
+    fn all(boxes: &Boxes) -> Vec<Self> {
+        if boxes.has_paths { vec![Self::Path] } else { (0..boxes.other_columns.len()).map(Self::Other).collect() }
+    }
+
+    /// Whether its title or its cells say that it holds images.
+    fn looks_right(self, boxes: &Boxes) -> bool {
+        let title = plain_title(self.title(boxes));
+        let is_usual =
+            SUBJECTS.iter().any(|subject| title.strip_prefix(subject).is_some_and(|rest| ENDINGS.contains(&rest)));
+        title == "path"
+            || is_usual
+            || boxes.rows.iter().any(|row| image::ImageFormat::from_path(self.cell(row)).is_ok())
+    }
+
+    pub fn by_looks(boxes: &Boxes) -> Option<Self> {
+        Self::all(boxes).into_iter().find(|column| column.looks_right(boxes))
+    }
+
+    /// `path`, or else the column that names the most inputs, or else one that looks as if it names other images.
+    pub fn find(boxes: &Boxes, inputs: &Inputs<'_>) -> Result<Option<Self>> {
+        let ambiguous = |cause: String| Error::file(&boxes.file, format!("{cause}; call the scenes' column path"));
+        let is_class = |column: &Self| CLASS_TITLES.contains(&&*plain_title(column.title(boxes)));
+        let has_looks = Self::by_looks(boxes).is_some();
+        let mut naming = Vec::new();
+        for column in Self::all(boxes).into_iter().filter(|column| !is_class(column)) {
+            let is_numeric = boxes.rows.iter().all(|row| column.cell(row).parse::<f64>().is_ok());
+            let (images, is_doubtful) = (column.images(boxes, inputs), is_numeric && !column.looks_right(boxes));
+            let named = images.iter().filter(|&&found| found != Err(NOT_AN_INPUT)).count();
+            if is_doubtful && !has_looks && named == images.len() && named > 0 && inputs.by_file.len() > 1 {
+                return Err(ambiguous(format!(
+                    "the numbers under {} may or may not name the inputs",
+                    column.title(boxes)
+                )));
+            }
+            naming.extend((named > 0 && !is_doubtful).then_some((named, column, images)));
+        }
+        naming.sort_by_key(|(named, ..)| std::cmp::Reverse(*named));
+        let Some(((_, best, images), others)) = naming.split_first() else { return Ok(Self::by_looks(boxes)) };
+        let contradicts = |other: &[Found]| images.iter().zip(other).any(|(a, b)| a.is_ok() && b.is_ok() && a != b);
+        match others.iter().find(|(.., other)| contradicts(other)) {
+            Some((_, other, _)) => {
+                Err(ambiguous(format!("{} and {} name different inputs", best.title(boxes), other.title(boxes))))
+            }
+            None => Ok(Some(*best)),
+        }
+    }
+}
