@@ -74,7 +74,7 @@ fn in_a_session_on_raw_frames() {
                 .unwrap();
         let (pixels, mut answers, mut embeddings) = (probe::chips(4, 200, 0), [Answer::default(); 7], [0.0; 7 * 256]);
         let boxes =
-            [9.0, 190.0, -5.0, 1.0, 77.0, 30.0, 500.0].map(|side| Region { x: 3.0, y: 8.0, width: side, height: 50.0 });
+            [9.0, 190.0, -5.0, 4.0, 77.0, 30.0, 500.0].map(|side| Region { x: 3.0, y: 8.0, width: side, height: 50.0 });
         // The pool's threads may still be starting.
         std::thread::sleep(std::time::Duration::from_millis(200));
         let before = ALLOCATOR.0.load(Relaxed);
