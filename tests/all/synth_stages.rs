@@ -165,6 +165,8 @@ fn each_trainer_resumes_to_the_same_bits_with_its_rate_falling_and_its_pool_full
     workspace.c2net("synth train-segmenter data --out new").fails(1, &["new.png: has no mask"]);
     workspace.write("data/masks/new.png", png(GrayImage::new(9, 9)));
     workspace.c2net("synth train-segmenter data --out segmenter/whole --resume").fails(1, &["is not the data"]);
+    std::fs::remove_file(workspace.path("segmenter/whole/checkpoint.safetensors")).unwrap();
+    workspace.c2net("synth train-segmenter data --out segmenter/whole --resume").fails(1, &["holds a finished model"]);
     workspace.c2net("synth train-segmenter data/images --out new").fails(1, &["has no images/ and masks/"]);
     workspace.c2net("synth train-segmenter data --out new --size 50").fails(2, &["multiple of 32"]);
     assert!(!workspace.path("new").exists());
