@@ -8,6 +8,7 @@ mod duplicates;
 #[cfg(feature = "cli")]
 mod geo;
 mod letterbox;
+mod limits;
 mod loader;
 mod photo;
 mod reading;
@@ -26,10 +27,11 @@ pub use duplicates::{Duplicate, NEAR_DUPLICATE, near_duplicates};
 #[cfg(feature = "cli")]
 pub use geo::{Crs, Placement, Ring};
 pub use letterbox::{letterbox, resize};
+pub use limits::MAX_PIXELS;
 pub use loader::{Prefetch, read_chips};
 pub use reading::{Imagery, ModelReadings, Reading, Readings};
 pub use region::{Region, RegionError, Window};
-pub use scene::{BoxFrame, MAX_PIXELS, Scene};
+pub use scene::{BoxFrame, Scene};
 pub use side_cars::side_cars_of;
 pub use split::hold_out;
 pub use survey::Survey;

@@ -1,6 +1,7 @@
 //! JPEG, PNG, BMP and WebP.
 
-use super::scene::{Alpha, Bands, Cause, MAX_PIXELS, damaged, require_memory, require_within_limit, reserve};
+use super::limits::{Cause, MAX_PIXELS, damaged, require_memory, require_within_limit, reserve};
+use super::scene::{Alpha, Bands};
 use crate::engine::ops::crop::SampleType;
 use image::metadata::Orientation;
 use image::{ColorType, ImageDecoder, ImageFormat, ImageReader, Limits};

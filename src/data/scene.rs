@@ -1,5 +1,6 @@
 //! An image file, whole or box by box, as upright RGB bytes. The format is told by content, never by name.
 
+use super::limits::{Cause, require_memory, require_within_limit, reserve};
 use super::photo::Photo;
 use super::side_cars::{Overrides, mask_file};
 use super::tiff::Tiff;
@@ -13,42 +14,8 @@ use std::io::{BufRead, BufReader, Cursor};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
-pub const MAX_PIXELS: u64 = 500_000_000;
-
-pub(super) type Cause = Box<dyn std::error::Error + Send + Sync>;
-
-pub(super) fn damaged(cause: impl std::fmt::Display) -> Cause {
-    format!("is truncated, damaged or of an unsupported kind ({})", cause.to_string().trim()).into()
-}
-
-pub(super) fn require_within_limit([width, height]: [usize; 2]) -> std::result::Result<(), Cause> {
-    match width as u64 * height as u64 {
-        0 => Err("has no pixels".into()),
-        1..=MAX_PIXELS => Ok(()),
-        _ => Err(format!("is {width}×{height}, over the limit of 500 megapixels").into()),
-    }
-}
-
-pub(super) fn out_of_memory(bytes: usize) -> Cause {
-    format!("needs {} MiB of memory, which is not to be had", bytes.div_ceil(1 << 20)).into()
-}
-
-/// A header can ask for any amount, and that must not end the process.
-pub(super) fn reserve(bytes: usize) -> std::result::Result<Vec<u8>, Cause> {
-    bytemuck::try_zeroed_vec(bytes).map_err(|()| out_of_memory(bytes))
-}
-
-/// For memory that a library is about to take, and would abort without.
-pub(super) fn require_memory(bytes: usize) -> std::result::Result<(), Cause> {
-    let mut probe = Vec::<u8>::new();
-    probe.try_reserve_exact(bytes).map_err(|_| out_of_memory(bytes))?;
-    // The compiler would drop an allocation that nothing looks at.
-    std::hint::black_box(probe);
-    Ok(())
-}
-
 /// Whether each pixel holds data, which it does where the bytes that `pick` gives of it are not all 0.
-pub(super) fn nonzero(
+pub(super) fn mask_of(
     samples: &[u8],
     pixels: usize,
     pick: impl Fn(&[u8]) -> &[u8],
@@ -190,7 +157,7 @@ impl Scene {
         let own = if let Source::Tiff(tiff) = &self.source { tiff.mask(window)? } else { None };
         match (own, &self.mask) {
             (None, Some(file)) => {
-                nonzero(&file.samples(window)?, window.width * window.height, |pixel| pixel).map(Some)
+                mask_of(&file.samples(window)?, window.width * window.height, |pixel| pixel).map(Some)
             }
             (own, _) => Ok(own),
         }
@@ -245,7 +212,7 @@ impl Scene {
                 // A band that was asked for is a colour, whatever the file calls it.
                 Some(Alpha::Opacity(band)) if !colours.contains(&band) => alpha = Some(band),
                 Some(Alpha::Coverage(band)) if asked.is_none() && mask.is_none() => {
-                    mask = Some(nonzero(bytes, width * height, |pixel| &pixel[band * size..][..size])?);
+                    mask = Some(mask_of(bytes, width * height, |pixel| &pixel[band * size..][..size])?);
                 }
                 _ => {}
             }

@@ -1,154 +1,42 @@
-//! A classifier's run, from a data set to a model file and its report.
+//! How a classifier is trained, calibrated and scored.
 
 use super::checkpoint::{About, Checkpoint};
-use super::epochs::{self, Ending, Measures, Position, Recipe};
-use super::folder::{CHECKPOINT, CONFIG, METRICS, MODEL, PREDICTIONS, REPORT, RunFolder, SCORES, SPLIT};
+use super::epochs::{Measures, Position, Recipe};
+use super::folder::{PREDICTIONS, REPORT, RESULTS, RunFolder, SCORES, SPLIT, require_own_results};
 use super::sampling::epoch_order;
-use super::splits::Splits;
 use super::start::{self, Parent};
-use super::{Settings, TrainingStep};
+use super::{Request, Settings, Splits, TrainingStep};
 use crate::classifier::{Judge, LEAST_TO_CALIBRATE, Session, SessionOptions};
 use crate::data::{Prefetch, Reading, Sample, read_chips};
 use crate::engine::Device;
 use crate::engine::nn::Parameter;
 use crate::engine::random::Stream;
 use crate::error::{AtPath, Error, Result};
-use crate::files::{read_lossily, write_text};
+use crate::files::write_text;
 use crate::models::Model;
 use crate::progress::Progress;
 use crate::report::{Findings, History, Report, Scores, unseen};
 use rayon::prelude::*;
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::atomic::AtomicBool;
 
-const OTHER_DATA: &str = "is not the data that the run began with, so it cannot resume";
-/// `scores.json` is written last, so a run that has it is complete.
-const RESULTS: [&str; 3] = [SCORES, PREDICTIONS, REPORT];
-
-pub struct Request<'a> {
-    pub data: &'a Path,
-    pub out: &'a Path,
-    /// The settings that the user gave, by the names in [`Settings`].
-    pub given: toml::Table,
-    pub resume: bool,
-    pub offline: bool,
-}
-
-/// A run that is ready to start, with its data checked, its weights loaded and its folder claimed.
-pub struct Training {
-    recipe: ClassifierRecipe,
-    position: Position,
-    folder: RunFolder,
-    /// The folder holds this run's model, as it should stay.
-    is_saved: bool,
-}
-
-struct ClassifierRecipe {
-    settings: Settings,
-    splits: Splits,
+pub struct ClassifierRecipe {
+    pub settings: Settings,
+    pub splits: Splits,
     fingerprint: String,
     /// Whether the model learns from each image of the validation split, and of the test split.
     learnt: [Vec<bool>; 2],
     /// The validation images that it does not learn from.
     unseen: Vec<Sample>,
-    model: Model,
+    pub model: Model,
     batch: usize,
     step: TrainingStep,
     next_is_loaded: bool,
     session: Session,
 }
 
-/// A run replaces its results, so a file of the user's own must not stand under one of their names.
-fn require_own_results(folder: &Path) -> Result<()> {
-    let are_scores = |text: &str| serde_json::from_str::<BTreeMap<String, Scores>>(text).is_ok();
-    for (name, is_ours) in [(SCORES, &are_scores as &dyn Fn(&str) -> bool), (PREDICTIONS, &Findings::are_predictions)] {
-        let path = folder.join(name);
-        if path.exists() && !is_ours(&read_lossily(&path, 1024)?.0) {
-            return Err(Error::file(&path, "was not written by this run, which needs its name; move it"));
-        }
-    }
-    Ok(())
-}
-
-/// Without its checkpoint a finished run has nothing to go on with, and it may be left only if it is the one asked for.
-fn require_same_run(
-    request: &Request<'_>,
-    settings: &Settings,
-    device: &Device,
-    progress: &dyn Progress,
-) -> Result<()> {
-    let model = Model::open(&request.out.join(MODEL), device)?;
-    let mut splits = Splits::list(request.data, request.out, progress)?;
-    let contents =
-        splits.check_and_divide(&settings.reading(), settings.val_fraction, settings.seed.into(), progress)?;
-    let has_learnt =
-        model.training_images.as_ref().is_none_or(|learnt| contents.train.iter().all(|&image| learnt.contains(image)));
-    if !has_learnt || std::fs::read(request.out.join(SPLIT)).ok() != Some(splits.csv()) {
-        let cause = format!("is not the data of the finished model in {}; choose another --out", request.out.display());
-        return Err(Error::file(request.data, cause));
-    }
-    Ok(())
-}
-
-impl Training {
-    /// Nothing is written until everything has been checked. `None` for a finished run whose checkpoint is gone.
-    pub fn prepare(request: &Request<'_>, device: &Device, progress: &dyn Progress) -> Result<Option<Self>> {
-        RunFolder::check(request.out, request.resume)?;
-        let existing = |name| Some(request.out.join(name)).filter(|path| path.exists());
-        let claimed = existing(CONFIG).map(|_| RunFolder::claim(request.out, true)).transpose()?;
-        let checkpoint = existing(CHECKPOINT).map(|path| Checkpoint::open(&path)).transpose()?;
-        let about = checkpoint.as_ref().map(|checkpoint| &checkpoint.about);
-        let settings = start::settings(request, about.map(|about| &about.settings), device)?;
-        if checkpoint.is_none() && existing(MODEL).is_some() {
-            return require_same_run(request, &settings, device, progress).map(|()| None);
-        }
-        require_own_results(request.out)?;
-        let mut recipe = ClassifierRecipe::new(request, settings, checkpoint.as_ref(), device, progress)?;
-        let position = checkpoint.map(|checkpoint| checkpoint.about.position).unwrap_or_default();
-        let is_saved = existing(MODEL).map_or(Ok(false), |path| recipe.adopt(&path, &position))?;
-
-        let folder = claimed.map_or_else(|| RunFolder::claim(request.out, false), Ok)?;
-        start::complete_config(&folder.file(CONFIG), &recipe.settings)?;
-        if existing(MODEL).is_none() {
-            // They would be of a model that is gone.
-            folder.discard(&RESULTS)?;
-            folder.discard(&[METRICS])?;
-            recipe.splits.write_csv(&folder.file(SPLIT))?;
-        }
-        match (request.resume, position.step) {
-            (true, 0) => progress.note("there is no checkpoint to resume, so training starts from the beginning"),
-            (true, step) => progress.note(&format!("resuming after step {step}")),
-            (false, _) => {}
-        }
-        Ok(Some(Self { recipe, position, folder, is_saved }))
-    }
-
-    pub fn settings(&self) -> &Settings {
-        &self.recipe.settings
-    }
-
-    /// Trains until the end or until `stop` is set. At the end it saves the model, scores it and writes the report.
-    pub fn run(mut self, stop: &AtomicBool, progress: &dyn Progress) -> Result<Ending> {
-        let recipe = &mut self.recipe;
-        let schedule = recipe.settings.schedule(recipe.epoch_shape().0);
-        if epochs::train(recipe, schedule, &mut self.position, &self.folder, stop, progress)? == Ending::Interrupted {
-            return Ok(Ending::Interrupted);
-        }
-        if !self.is_saved {
-            recipe.calibrate(progress)?;
-            recipe.model.save(&self.folder.file(MODEL))?;
-        }
-        recipe.report(&self.position.history, &self.folder, progress)?;
-        let [model, report] = [MODEL, REPORT].map(|name| self.folder.file(name));
-        let verbs = if self.is_saved { ["kept", "and wrote"] } else { ["wrote", "and"] };
-        progress.note(&format!("{} {} {} {}", verbs[0], model.display(), verbs[1], report.display()));
-        Ok(Ending::Finished)
-    }
-}
-
 impl ClassifierRecipe {
-    fn new(
+    pub fn new(
         request: &Request<'_>,
         settings: Settings,
         checkpoint: Option<&Checkpoint>,
@@ -168,7 +56,7 @@ impl ClassifierRecipe {
         parent.map_or(Ok(()), |parent| parent.require_one_reading(given, &contents.imagery, request.data))?;
         if let Some(Checkpoint { about, .. }) = checkpoint {
             if about.data != contents.fingerprint || about.model.classes != splits.classes {
-                return Err(Error::file(request.data, OTHER_DATA));
+                return Err(Error::file(request.data, "is not the data that the run began with, so it cannot resume"));
             }
             model.training_images = about.training_images.clone();
         }
@@ -207,7 +95,7 @@ impl ClassifierRecipe {
 
     /// Checks that the folder's model has the weights that this run ended with. Says whether it is whole; one of an earlier
     /// release is saved again, to gain its calibration and its record of training images.
-    fn adopt(&mut self, path: &Path, position: &Position) -> Result<bool> {
+    pub fn adopt(&mut self, path: &Path, position: &Position) -> Result<bool> {
         let saved = Model::open(path, self.model.device())?;
         let mut is_ours = position.history.epochs.len() == self.settings.epochs as usize
             && saved.architecture().classes == self.splits.classes;
@@ -225,7 +113,7 @@ impl ClassifierRecipe {
     }
 
     /// Replaces every result together, so that all of them are of today's test split.
-    fn report(&mut self, history: &History, folder: &RunFolder, progress: &dyn Progress) -> Result<()> {
+    pub fn report(&mut self, history: &History, folder: &RunFolder, progress: &dyn Progress) -> Result<()> {
         let (model, splits) = (&self.model, &self.splits);
         let (mut report, mut scores) =
             (Report { model: model.architecture(), history: Some(history), splits: Vec::new() }, BTreeMap::new());
@@ -248,7 +136,7 @@ impl ClassifierRecipe {
         write_text(&folder.file(SCORES), &serde_json::to_string(&scores).at(&folder.file(SCORES))?)
     }
 
-    fn calibrate(&mut self, progress: &dyn Progress) -> Result<()> {
+    pub fn calibrate(&mut self, progress: &dyn Progress) -> Result<()> {
         let (samples, mut logits, mut embeddings) = (&self.unseen, Vec::new(), Vec::new());
         self.session.read_and_describe(samples, "calibrating", progress, |batch| {
             logits.extend(batch.logits);

@@ -1,7 +1,9 @@
 //! The folder of a run.
 
 use crate::error::{AtPath, Error, Result};
-use crate::files::PARTIAL_PREFIX;
+use crate::files::{PARTIAL_PREFIX, read_lossily};
+use crate::report::{Findings, Scores};
+use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
@@ -14,6 +16,20 @@ pub const REPORT: &str = "report.html";
 pub const SCORES: &str = "scores.json";
 pub const SHEET: &str = "sheet.png";
 pub const SPLIT: &str = "split.csv";
+/// What scoring a model writes. `scores.json` is written last, so a run that has it is complete.
+pub const RESULTS: [&str; 3] = [SCORES, PREDICTIONS, REPORT];
+
+/// A run replaces its results, so a file of the user's own must not stand under one of their names.
+pub(super) fn require_own_results(folder: &Path) -> Result<()> {
+    let are_scores = |text: &str| serde_json::from_str::<BTreeMap<String, Scores>>(text).is_ok();
+    for (name, is_ours) in [(SCORES, &are_scores as &dyn Fn(&str) -> bool), (PREDICTIONS, &Findings::are_predictions)] {
+        let path = folder.join(name);
+        if path.exists() && !is_ours(&read_lossily(&path, 1024)?.0) {
+            return Err(Error::file(&path, "was not written by this run, which needs its name; move it"));
+        }
+    }
+    Ok(())
+}
 
 /// Held by one process at a time.
 pub struct RunFolder {

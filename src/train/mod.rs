@@ -5,14 +5,15 @@ mod checkpoint;
 mod classifier;
 pub mod epochs;
 pub mod folder;
+mod run;
 mod sampling;
 mod settings;
 mod splits;
 mod start;
 mod step;
 
-pub use classifier::{Request, Training};
 pub use epochs::{Ending, Measures, Position, Recipe};
+pub use run::{Request, Training};
 pub use settings::{OptimizerKind, Preset, Settings, require_same};
 pub use splits::Splits;
 pub use step::TrainingStep;

@@ -4,7 +4,8 @@ mod retiled;
 mod streams;
 
 use super::Window;
-use super::scene::{Alpha, Bands, Cause, MAX_PIXELS, damaged, nonzero, out_of_memory, require_memory, reserve};
+use super::limits::{Cause, MAX_PIXELS, damaged, out_of_memory, require_memory, reserve};
+use super::scene::{Alpha, Bands, mask_of};
 use crate::engine::ops::crop::SampleType;
 use image::metadata::Orientation;
 use retiled::Retiled;
@@ -185,7 +186,7 @@ impl Tiff {
 
     /// A byte for each pixel, which is 0 where the file's mask band says that there is no data.
     pub fn mask(&self, window: Window) -> Result<Option<Vec<u8>>, Cause> {
-        let read = |mask: &Image| nonzero(&mask.read(window, false)?, window.width * window.height, |pixel| pixel);
+        let read = |mask: &Image| mask_of(&mask.read(window, false)?, window.width * window.height, |pixel| pixel);
         self.mask.as_ref().map(read).transpose()
     }
 
