@@ -11,8 +11,8 @@ use std::time::Duration;
 /// Times the last step of a case, which is its op, by the device's own clock.
 fn bench_case(criterion: &mut Criterion, device: &Device, number: usize, case: &Case) {
     let op = case.name.split([' ', '(']).nth(1).unwrap_or_default();
-    let (group, mut program) =
-        (if op.starts_with("Conv") && op != "Convert" { "convolutions" } else { "kernels" }, None);
+    let group = if op.starts_with("Conv") && op != "Convert" { "convolutions" } else { "kernels" };
+    let mut program = None;
     // The number keeps names apart; a case is only built if the filter lets it run.
     criterion.bench_function(&format!("{group}/{op}/{number}"), |bencher| {
         let program = program.get_or_insert_with(|| {
@@ -29,7 +29,8 @@ fn bench_case(criterion: &mut Criterion, device: &Device, number: usize, case: &
 fn main() -> c2net::Result<()> {
     let cpu = Device::cpu(std::thread::available_parallelism().map_or(1, usize::from))?;
     let device = DeviceChoice::Auto.open(cpu, TuningFile::options(), Kernels::Cudnn)?.device;
-    let (dtype, batch) = (Precision::Auto.for_training(&device)?, if device.is_cuda() { 16 } else { 1 });
+    let dtype = Precision::Auto.for_training(&device)?;
+    let batch = if device.is_cuda() { 16 } else { 1 };
     println!("{device}, {dtype}, batch {batch}");
     let quick = Criterion::default()
         .sample_size(10)

@@ -39,8 +39,8 @@ fn serve(
 }
 
 fn classify(session: &mut Session, frame: &Frame<'_>, which: usize) -> Result<Answer, Failure> {
-    let (region, mut answers) =
-        (Region { x: 31.0 * which as f64, y: 23.0 * which as f64, width: 90.0, height: 40.0 }, [Answer::default()]);
+    let region = Region { x: 31.0 * which as f64, y: 23.0 * which as f64, width: 90.0, height: 40.0 };
+    let mut answers = [Answer::default()];
     session.classify(frame, &[region], &mut answers.as_mut_slice().into())?;
     Ok(answers[0])
 }
@@ -48,22 +48,23 @@ fn classify(session: &mut Session, frame: &Frame<'_>, which: usize) -> Result<An
 fn main() -> Result<(), Failure> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let [model, calls, sessions] = &arguments[..] else { return Err("usage: soak MODEL CALLS SESSIONS".into()) };
-    let (model, calls, sessions) = (
-        Model::open(model, ModelOptions::default())?,
-        calls.parse::<usize>()?.max(1),
-        sessions.parse::<usize>()?.max(1),
-    );
+    let model = Model::open(model, ModelOptions::default())?;
+    let calls = calls.parse::<usize>()?.max(1);
+    let sessions = sessions.parse::<usize>()?.max(1);
     let pixels: Vec<u8> = (0..LAYOUT.bytes()?).map(|index| (index * index / 977) as u8).collect();
-    let (frame, options) =
-        (Frame { pixels: &pixels, layout: LAYOUT }, SessionOptions { max_batch: 1, threads: 1, ..Default::default() });
+    let frame = Frame { pixels: &pixels, layout: LAYOUT };
+    let options = SessionOptions { max_batch: 1, threads: 1, ..Default::default() };
     let mut first = Session::new(&model, options)?;
     let expected = (0..BOXES).map(|which| classify(&mut first, &frame, which)).collect::<Result<Vec<_>, _>>()?;
     let all = (0..sessions).map(|_| Session::new(&model, options)).collect::<Result<Vec<_>, _>>()?;
 
-    let (each, settled) = (calls.div_ceil(sessions), Barrier::new(sessions + 1));
+    let each = calls.div_ceil(sessions);
+    let settled = Barrier::new(sessions + 1);
     let mut times = vec![f32::NAN; each * sessions];
     let [before, after] = std::thread::scope(|scope| {
-        let (frame, expected, settled) = (&frame, &expected, &settled);
+        let frame = &frame;
+        let expected = &expected;
+        let settled = &settled;
         let start = |(session, times)| scope.spawn(move || serve(session, frame, expected, times, settled));
         let threads: Vec<_> = all.into_iter().zip(times.chunks_mut(each)).map(start).collect();
         let [before, after] = [(); 2].map(|()| (settled.wait(), resident_kib(), settled.wait()).1);
@@ -71,8 +72,8 @@ fn main() -> Result<(), Failure> {
         Ok::<_, Failure>([before?, after?])
     })?;
     times.sort_by(f32::total_cmp);
-    let ([p50, p99, max], calls) =
-        ([50, 99, 100].map(|percent| times[(times.len() * percent).div_ceil(100) - 1]), times.len());
+    let [p50, p99, max] = [50, 99, 100].map(|percent| times[(times.len() * percent).div_ceil(100) - 1]);
+    let calls = times.len();
     println!(r#"{{"calls":{calls},"resident_kib":[{before},{after}],"p50_ms":{p50},"p99_ms":{p99},"max_ms":{max}}}"#);
     if after <= before + MOST_GROWTH_KIB { Ok(()) } else { Err("the process grew".into()) }
 }

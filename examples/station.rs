@@ -22,7 +22,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut answers = vec![Answer::default(); boxes.len()];
 
     // For every frame.
-    let (pixels, width, height) = (std::fs::read(frame)?, width.parse()?, height.parse()?);
+    let pixels = std::fs::read(frame)?;
+    let width = width.parse()?;
+    let height = height.parse()?;
     let frame =
         Frame { pixels: &pixels, layout: FrameLayout { format: PixelFormat::Rgb8, width, height, stride: 3 * width } };
     session.classify(&frame, &boxes, &mut answers.as_mut_slice().into())?;

@@ -49,7 +49,8 @@ fn jpeg_in_tiff() -> Vec<u8> {
 }
 
 fn decoding_leaves_the_global_pool_to_the_host() {
-    let (folder, cpu) = (tempfile::tempdir().unwrap(), Device::cpu(1).unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let cpu = Device::cpu(1).unwrap();
     let path = folder.path().join("model");
     Model::patterned(Architecture::numbered(4, Backbone::Resnet18, 48), &cpu, 0).unwrap().save(&path).unwrap();
     let options = c2net::ModelOptions { device: c2net::DeviceChoice::Cpu, precision: Precision::F32 };
@@ -63,7 +64,8 @@ fn decoding_leaves_the_global_pool_to_the_host() {
 }
 
 fn in_a_session_on_raw_frames() {
-    let (folder, cpu) = (tempfile::tempdir().unwrap(), Device::cpu(2).unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let cpu = Device::cpu(2).unwrap();
     for precision in [Precision::F32, Precision::Int8] {
         let path = folder.path().join("model");
         probe::model(Architecture::numbered(4, Backbone::Resnet18, 48), &cpu, precision).unwrap().save(&path).unwrap();
@@ -72,7 +74,9 @@ fn in_a_session_on_raw_frames() {
         let mut session =
             c2net::Session::new(&model, c2net::SessionOptions { max_batch: 7, threads: 3, ..Default::default() })
                 .unwrap();
-        let (pixels, mut answers, mut embeddings) = (probe::chips(4, 200, 0), [Answer::default(); 7], [0.0; 7 * 256]);
+        let pixels = probe::chips(4, 200, 0);
+        let mut answers = [Answer::default(); 7];
+        let mut embeddings = [0.0; 7 * 256];
         let boxes =
             [9.0, 190.0, -5.0, 4.0, 77.0, 30.0, 500.0].map(|side| Region { x: 3.0, y: 8.0, width: side, height: 50.0 });
         // The pool's threads may still be starting.
@@ -95,7 +99,8 @@ fn in_inference_and_training_steps() {
     for precision in [Precision::F32, Precision::Bf16] {
         let mut session = Session::new(&model, SessionOptions { precision, ..SessionOptions::default() }).unwrap();
         let mut step = TrainingStep::new(&model, &Settings { precision, ..Settings::default() }, 3).unwrap();
-        let (chips, mut logits) = (probe::chips(3, 48, 0), [0.0; 12]);
+        let chips = probe::chips(3, 48, 0);
+        let mut logits = [0.0; 12];
         let mut allocations_in = |number| {
             let before = ALLOCATOR.0.load(Relaxed);
             step.run(&chips, &[0, 1, 2], number, 1e-4).unwrap();

@@ -43,11 +43,13 @@ fn large_product_rate(device: &Device, dtype: DType) -> Result<f64> {
     let device = &device.as_cuda().map_or(Ok(device.clone()), with_cudnn)?;
     let mut tape = Tape::new();
     let key = tape.input(Spec::new(DType::U32, &[4]));
-    let (x, filter) = (tape.uniform(key, 0, &[1, 128, 128, 4096])?, tape.uniform(key, 1, &[4096, 1, 1, 4096])?);
+    let x = tape.uniform(key, 0, &[1, 128, 128, 4096])?;
+    let filter = tape.uniform(key, 1, &[4096, 1, 1, 4096])?;
     let y = tape.cast(x, dtype).and_then(|x| tape.conv(x, filter, 1, 0))?;
     // Only its mean is kept, so that the result needs no pinned memory.
     tape.mean_pool(y).map(|mean| tape.output(mean))?;
-    let (mut program, mut best) = (Program::new(device, tape)?, 0.0);
+    let mut program = Program::new(device, tape)?;
+    let mut best = 0.0;
     program.write(key, &[0_u32; 4])?;
     for _ in 0..6 {
         let seconds = program.run_timed()?;

@@ -35,7 +35,8 @@ fn intensity(step: &TimedStep) -> f64 {
 
 impl Profile {
     fn roofline(&self) -> Markup {
-        let (bandwidth, mut ops) = (self.ceilings.gigabytes_per_second, self.by_op());
+        let bandwidth = self.ceilings.gigabytes_per_second;
+        let mut ops = self.by_op();
         let mut roofs = vec![("convolutions", self.ceilings.convolution_gflops), ("f32", self.ceilings.f32_gflops)];
         roofs.dedup_by(|a, b| a.1 == b.1);
         let steps: Vec<&TimedStep> = self.steps.iter().filter(|step| step.info.flops > 0).collect();
@@ -44,7 +45,8 @@ impl Profile {
             steps.iter().map(|step| intensity(step)).chain(roofs.iter().map(|roof| roof.1 / bandwidth)),
         );
         let up = Decades::covering(steps.iter().map(|step| step.gflops).chain(roofs.iter().map(|roof| roof.1)));
-        let (x, y) = (|value| LEFT + WIDTH * across.share(value), |value| TOP + HEIGHT * (1.0 - up.share(value)));
+        let x = |value| LEFT + WIDTH * across.share(value);
+        let y = |value| TOP + HEIGHT * (1.0 - up.share(value));
         let start = 10_f64.powi(across.0).max(10_f64.powi(up.0) / bandwidth);
         let colour = |op: &str| COLOURS[ops.iter().position(|other| other.0 == op).unwrap_or(0).min(COLOURS.len() - 1)];
         html! {

@@ -20,8 +20,8 @@ impl TimedStep {
         // A card's timer can give a very short step no time at all.
         let [gflops, gigabytes_per_second] =
             [info.flops, info.bytes].map(|amount| amount as f64 / seconds.max(1e-7) / 1e9);
-        let (compute_share, bandwidth_share) =
-            (gflops / ceilings.gflops(info.arithmetic), gigabytes_per_second / ceilings.gigabytes_per_second);
+        let compute_share = gflops / ceilings.gflops(info.arithmetic);
+        let bandwidth_share = gigabytes_per_second / ceilings.gigabytes_per_second;
         Self { info, microseconds: 1e6 * seconds, gflops, gigabytes_per_second, compute_share, bandwidth_share }
     }
 
@@ -68,8 +68,8 @@ impl Profile {
 
     /// In Chrome's trace format, which Perfetto opens.
     pub fn trace(&self, title: &str) -> Value {
-        let (mut events, mut start) =
-            (vec![json!({"ph": "M", "name": "process_name", "pid": 1, "args": {"name": title}})], 0.0);
+        let mut events = vec![json!({"ph": "M", "name": "process_name", "pid": 1, "args": {"name": title}})];
+        let mut start = 0.0;
         for step in &self.steps {
             let name = format!("{} {}", step.info.layer, step.info.op);
             events.push(json!({"ph": "X", "cat": "step", "name": name, "ts": start, "dur": step.microseconds, "pid": 1, "tid": 1, "args": step}));

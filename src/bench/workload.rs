@@ -47,10 +47,11 @@ pub struct Phases {
 }
 
 fn head_program(model: &Model, dtype: DType, labels: &[u32]) -> Result<Runner> {
-    let (mut tape, [views, side, _, maps]) = (Tape::new(), model.noise_shape(2 * labels.len()));
+    let mut tape = Tape::new();
+    let [views, side, _, maps] = model.noise_shape(2 * labels.len());
     let trunk_spec = Spec::new(dtype, &[views, side, side, model.trunk_channels()]);
-    let (trunk, [view_labels, key]) =
-        (tape.input(trunk_spec.clone()), [views, 4].map(|length| tape.input(Spec::new(DType::U32, &[length]))));
+    let trunk = tape.input(trunk_spec.clone());
+    let [view_labels, key] = [views, 4].map(|length| tape.input(Spec::new(DType::U32, &[length])));
     let noise = tape.layer("input").uniform(key, 0, &[views, side, side, maps])?;
     let loss = model.head_losses(&mut tape, trunk, view_labels, noise, Default::default())?.total(&mut tape)?;
     let head = model.parameters().trainable().filter(|parameter| !parameter.name().starts_with(BACKBONE_PREFIX));
@@ -69,7 +70,8 @@ fn head_program(model: &Model, dtype: DType, labels: &[u32]) -> Result<Runner> {
 impl Workload {
     /// It has run once when this returns, so its inputs are on the device.
     pub fn new(model: &Model, work: Work, precision: Precision, batch: usize) -> Result<Self> {
-        let (device, classes) = (model.device().clone(), model.architecture().classes.len());
+        let device = model.device().clone();
+        let classes = model.architecture().classes.len();
         let dtype = if work == Work::Inference { precision.for_model(model) } else { precision.for_training(&device) }?;
         let labels: Vec<u32> = (0..batch).map(|image| (image % classes) as u32).collect();
         let options = SessionOptions { precision, max_batch: batch, ..SessionOptions::default() };
@@ -80,7 +82,8 @@ impl Workload {
             ),
             Work::Head => head_program(model, dtype, &labels)?,
         };
-        let (chips, logits) = (probe::chips(batch, model.architecture().size, 0), vec![0.0; batch * classes]);
+        let chips = probe::chips(batch, model.architecture().size, 0);
+        let logits = vec![0.0; batch * classes];
         let mut workload = Self { runner, device, dtype, chips, labels, logits };
         workload.run()?;
         Ok(workload)

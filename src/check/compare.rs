@@ -44,14 +44,15 @@ impl Case {
 
     pub fn check(&self, device: &Device) -> Result<Verdict> {
         let recording = self.record(device)?;
-        let (tape, inputs) = (&recording.tape, recording.draw(&self.name));
+        let tape = &recording.tape;
+        let inputs = recording.draw(&self.name);
         let mut program = recording.replay(&inputs)?;
         let mut values: Vec<Option<Values>> = inputs.into_iter().map(|input| input.map(values_of)).collect();
         let mut verdict = Verdict::default();
         for node in &tape.nodes {
             let inputs: Vec<Values> = node.inputs.iter().flat_map(|input| values[input.id].clone()).collect();
-            let (results, references) =
-                (node.outputs.iter().copied().chain(node.updated()), node.op.reference(&inputs));
+            let results = node.outputs.iter().copied().chain(node.updated());
+            let references = node.op.reference(&inputs);
             assert_eq!(references.len(), node.outputs.len() + node.updated().count(), "the reference of {:?}", node.op);
             for (number, (result, expected)) in results.zip(references).enumerate() {
                 if !tape.outputs.contains(&result) {

@@ -14,15 +14,18 @@ pub fn convolution_case(
     [kernel, stride, padding]: [usize; 3],
 ) -> Case {
     Case::new(format!("conv {dtype} {input:?} to {filters} k{kernel} s{stride} p{padding}"), move |r| {
-        let (x, filter) = (r.variable(dtype, &input), r.variable(F32, &[filters, kernel, kernel, input[3]]));
+        let x = r.variable(dtype, &input);
+        let filter = r.variable(F32, &[filters, kernel, kernel, input[3]]);
         Ok(vec![r.tape.conv(x, filter, stride, padding)?])
     })
 }
 
 fn folded(dtype: DType, input: [usize; 4], filters: usize, (residual, relu): (bool, bool)) -> Case {
     Case::new(format!("conv folded {dtype} {input:?} to {filters} residual {residual} relu {relu}"), move |r| {
-        let (x, filter) = (r.input(dtype, &input), r.input(F32, &[filters, 3, 3, input[3]]));
-        let (parameters, y) = ([(); 2].map(|()| r.input(F32, &[2, filters])), r.tape.conv(x, filter, 1, 1)?);
+        let x = r.input(dtype, &input);
+        let filter = r.input(F32, &[filters, 3, 3, input[3]]);
+        let parameters = [(); 2].map(|()| r.input(F32, &[2, filters]));
+        let y = r.tape.conv(x, filter, 1, 1)?;
         let residual = residual.then(|| r.input(dtype, &[input[0], input[1], input[2], filters]));
         Ok(vec![r.tape.batch_norm(y, parameters, residual, relu, Mode::Inference)?])
     })
@@ -53,12 +56,14 @@ pub(super) fn convolutions(dtype: DType) -> Vec<Case> {
         [([2, 3, 5, 16], 6, [4, 2, 1]), ([1, 1, 1, 5], 16, [3, 2, 1]), ([2, 4, 3, 8], 1, [1, 1, 0])]
     {
         cases.push(Case::new(format!("conv_transposed {dtype} {input:?} to {channels} k{kernel}"), move |r| {
-            let (x, filter) = (r.variable(dtype, &input), r.variable(F32, &[input[3], kernel, kernel, channels]));
+            let x = r.variable(dtype, &input);
+            let filter = r.variable(F32, &[input[3], kernel, kernel, channels]);
             Ok(vec![r.tape.conv_transposed(x, filter, stride, padding)?])
         }));
     }
     cases.push(Case::new(format!("conv twice {dtype}"), move |r| {
-        let (x, filter) = (r.variable(dtype, &[2, 5, 5, 16]), r.variable(F32, &[16, 3, 3, 16]));
+        let x = r.variable(dtype, &[2, 5, 5, 16]);
+        let filter = r.variable(F32, &[16, 3, 3, 16]);
         Ok(vec![r.tape.conv(x, filter, 1, 1)?, r.tape.conv(x, filter, 2, 1)?])
     }));
     cases
@@ -74,7 +79,8 @@ pub(super) fn winograd_convolutions() -> Vec<Case> {
         }
         cases.extend(EPILOGUES.map(|epilogue| folded(dtype, [1, 12, 13, 32], 32, epilogue)));
         cases.push(Case::new(format!("conv twice {dtype} by Winograd"), move |r| {
-            let (x, filter) = (r.variable(dtype, &[1, 6, 7, 32]), r.variable(F32, &[32, 3, 3, 32]));
+            let x = r.variable(dtype, &[1, 6, 7, 32]);
+            let filter = r.variable(F32, &[32, 3, 3, 32]);
             Ok(vec![r.tape.conv(x, filter, 1, 1)?, r.tape.conv(x, filter, 1, 1)?])
         }));
     }
@@ -91,16 +97,16 @@ pub(super) fn int8_convolutions() -> Vec<Case> {
     {
         let name = format!("conv int8 {input:?} to {filters} k{kernel} s{stride} residual {residual} relu {relu}");
         cases.push(Case::new(name, move |r| {
-            let (x, filter) = (r.input(F32, &input), r.input(F32, &[filters, kernel, kernel, input[3]]));
-            let (steps, norm) = (r.input(F32, &[filters]), [(); 2].map(|()| r.input(F32, &[2, filters])));
+            let x = r.input(F32, &input);
+            let filter = r.input(F32, &[filters, kernel, kernel, input[3]]);
+            let steps = r.input(F32, &[filters]);
+            let norm = [(); 2].map(|()| r.input(F32, &[2, filters]));
             let output = Scale { step: 0.004 * kernel as f32 * (input[3] as f32).sqrt(), signed: !relu };
             let shape = [input[0], input[1].div_ceil(stride), input[2].div_ceil(stride), filters];
             let residual =
                 residual.then(|| Bytes { tensor: r.input(U8, &shape), scale: Scale { step: 0.01, signed: relu } });
-            let (x, layer) = (
-                r.tape.quantize(x, Scale { step: 0.003, signed: false })?,
-                QuantizedLayer { filter, steps, norm, stride, padding: kernel / 2 },
-            );
+            let x = r.tape.quantize(x, Scale { step: 0.003, signed: false })?;
+            let layer = QuantizedLayer { filter, steps, norm, stride, padding: kernel / 2 };
             let y = r.tape.quantized_conv(x, &layer, residual, output)?;
             Ok(vec![r.tape.dequantize(y, F32)?])
         }));

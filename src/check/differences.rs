@@ -44,13 +44,15 @@ impl Case {
         }
         let inputs: Vec<Option<Values>> =
             recording.draw(&self.name).into_iter().map(|input| input.map(values_of)).collect();
-        let (at, mut verdict) = (recording.evaluate(inputs.clone(), usize::MAX), Verdict::default());
+        let at = recording.evaluate(inputs.clone(), usize::MAX);
+        let mut verdict = Verdict::default();
         for (number, (&variable, &gradient)) in recording.variables.iter().zip(&recording.gradients).enumerate() {
             for sample in 0..SAMPLES {
                 let element =
                     Stream::new(number as u64).bits(sample) as usize % recording.tape.spec(variable).elements();
                 let [above, below] = [STEP, -STEP].map(|shift| recording.loss(&inputs, variable, element, shift));
-                let (found, expected) = (at(gradient, element), (above - below) / (2.0 * STEP));
+                let found = at(gradient, element);
+                let expected = (above - below) / (2.0 * STEP);
                 let detail =
                     || format!("element {element} of gradient {number} is {found}, and differences give {expected}");
                 verdict.observe(found - expected, 1e-5 * expected.abs() + 2e-7, detail);

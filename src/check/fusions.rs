@@ -51,8 +51,10 @@ fn normalise(
 }
 
 fn convolution(r: &mut Recording, dtype: DType, batch: usize, fused: bool) -> Result<Tensor> {
-    let (x, residual) = (r.input(dtype, &[batch, 56, 56, 64]), r.input(dtype, &[batch, 56, 56, 256]));
-    let (filter, affine) = (r.state(&[256, 1, 1, 64])?, r.state(&[2, 256])?);
+    let x = r.input(dtype, &[batch, 56, 56, 64]);
+    let residual = r.input(dtype, &[batch, 56, 56, 256]);
+    let filter = r.state(&[256, 1, 1, 64])?;
+    let affine = r.state(&[2, 256])?;
     let y = r.tape.conv(x, filter, 1, 0)?;
     if !fused {
         // What the host may read cannot be fused away.
@@ -62,14 +64,14 @@ fn convolution(r: &mut Recording, dtype: DType, batch: usize, fused: bool) -> Re
 }
 
 fn batch_norm(r: &mut Recording, dtype: DType, batch: usize, fused: bool) -> Result<Tensor> {
-    let ([x, residual], affine) =
-        ([(); 2].map(|()| r.variable(dtype, &[2 * batch, 56, 56, 256])), r.variable(F32, &[2, 256]));
+    let [x, residual] = [(); 2].map(|()| r.variable(dtype, &[2 * batch, 56, 56, 256]));
+    let affine = r.variable(F32, &[2, 256]);
     normalise(r, x, affine, residual, Mode::Training, fused)
 }
 
 fn head(r: &mut Recording, dtype: DType, batch: usize, fused: bool) -> Result<Tensor> {
-    let (projected, strip) =
-        (r.input(dtype, &[batch, 7, 7, 16 + 256]), r.state(&[strip::weight_lengths(16).iter().sum()])?);
+    let projected = r.input(dtype, &[batch, 7, 7, 16 + 256]);
+    let strip = r.state(&[strip::weight_lengths(16).iter().sum()])?;
     let frm = r.state(&[frm::weight_lengths(256, 16).iter().sum()])?;
     if fused {
         return Ok(r.tape.refine(projected, 16, strip, frm)?[0]);
@@ -80,12 +82,14 @@ fn head(r: &mut Recording, dtype: DType, batch: usize, fused: bool) -> Result<Te
 }
 
 fn update(r: &mut Recording, _dtype: DType, _batch: usize, fused: bool) -> Result<Tensor> {
-    let (rule, mut slots) = (Rule::AdamW { betas: [0.9, 0.999], epsilon: 1e-8, decay: 0.05 }, Vec::new());
+    let rule = Rule::AdamW { betas: [0.9, 0.999], epsilon: 1e-8, decay: 0.05 };
+    let mut slots = Vec::new();
     for length in [512, 65_536].repeat(50) {
         let states = (0..3).map(|_| r.state(&[length])).collect::<Result<_>>()?;
         slots.push(Slot { gradient: r.input(F32, &[length]), states, rate_scale: 1.0 });
     }
-    let (pace, norm) = (r.input(F32, &[3]), r.input(F32, &[]));
+    let pace = r.input(F32, &[3]);
+    let norm = r.input(F32, &[]);
     slots
         .chunks(if fused { slots.len() } else { 1 })
         .try_for_each(|slots| r.tape.update(rule, pace, norm, 10.0, slots))?;

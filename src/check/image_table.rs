@@ -10,7 +10,8 @@ use crate::engine::{HostTensor, Tensor};
 impl Recording {
     /// One after another, its images are soft, empty, full, a three-pixel ship, and hard.
     fn masks(&mut self, [images, height, width]: [usize; 3]) -> Tensor {
-        let (mask, area) = (self.input(F32, &[images, height, width, 1]), height * width);
+        let mask = self.input(F32, &[images, height, width, 1]);
+        let area = height * width;
         let value = |index: usize| match (index / area % 5, f64::from(Stream::new(0).uniform(index))) {
             (0, draw) => (2.0 * draw - 0.5).clamp(0.0, 1.0),
             (1, _) => 0.0,
@@ -29,7 +30,9 @@ fn normalisations(dtype: DType) -> Vec<Case> {
         [([1, 1, 1, 1], 1.0), ([5, 3, 7, 5], 0.2), ([5, 4, 6, 16], 1.0), ([1, 20, 27, 8], 0.0)]
     {
         cases.push(Case::new(format!("rain {dtype} {shape:?} slope {slope}"), move |r| {
-            let (x, mask, affine) = (r.variable(dtype, &shape), r.masks([n, h, w]), r.variable(F32, &[4, c]));
+            let x = r.variable(dtype, &shape);
+            let mask = r.masks([n, h, w]);
+            let affine = r.variable(F32, &[4, c]);
             Ok(vec![r.tape.rain(x, mask, affine, slope)?])
         }));
         cases.push(Case::new(format!("instance_norm {dtype} {shape:?} slope {slope}"), move |r| {
@@ -38,7 +41,9 @@ fn normalisations(dtype: DType) -> Vec<Case> {
         }));
     }
     cases.push(Case::new(format!("rain {dtype} with the regions far apart"), move |r| {
-        let (noise, mask, affine) = (r.input(F32, &[5, 16, 20, 4]), r.masks([5, 16, 20]), r.input(F32, &[4, 4]));
+        let noise = r.input(F32, &[5, 16, 20, 4]);
+        let mask = r.masks([5, 16, 20]);
+        let affine = r.input(F32, &[4, 4]);
         let far = r.tape.fill(50.0, &[5, 16, 20, 4]);
         let x = r.tape.weigh(far, mask).and_then(|far| r.tape.add(noise, far)).and_then(|x| r.tape.cast(x, dtype))?;
         Ok(vec![r.tape.rain(x, mask, affine, 1.0)?])
@@ -51,7 +56,8 @@ pub(super) fn in_any_type(dtype: DType) -> Vec<Case> {
     for shape in [[1, 1], [7, 3], [530, 8]] {
         for activation in [Activation::Leaky(0.2), Activation::Sigmoid] {
             cases.push(Case::new(format!("biased {dtype} {shape:?} {activation:?}"), move |r| {
-                let (x, bias) = (r.variable(dtype, &shape), r.variable(F32, &shape[1..]));
+                let x = r.variable(dtype, &shape);
+                let bias = r.variable(F32, &shape[1..]);
                 Ok(vec![r.tape.biased(x, bias, activation)?])
             }));
         }
@@ -76,15 +82,18 @@ pub(super) fn in_f32() -> Vec<Case> {
             Ok(all?.concat())
         }));
         cases.push(Case::new(format!("retouch {shape:?}"), move |r| {
-            let ([image, change], mask) = ([3, 6].map(|c| r.variable(F32, &[n, h, w, c])), r.masks(shape));
+            let [image, change] = [3, 6].map(|c| r.variable(F32, &[n, h, w, c]));
+            let mask = r.masks(shape);
             Ok(vec![r.tape.retouch(image, change, mask)?])
         }));
     }
     for penalty in [Penalty::Absolute, Penalty::Square, Penalty::Hinge, Penalty::Linear, Penalty::Logistic] {
         cases.push(Case::new(format!("mean_penalty {penalty:?}"), move |r| {
-            let (x, targets, weights) =
-                (r.variable(F32, &[5, 15, 14, 2]), r.input(F32, &[5, 15, 14, 2]), r.masks([5, 15, 14]));
-            let (one, nothing) = (r.variable(F32, &[1, 1]), r.tape.fill(0.0, &[1, 1]));
+            let x = r.variable(F32, &[5, 15, 14, 2]);
+            let targets = r.input(F32, &[5, 15, 14, 2]);
+            let weights = r.masks([5, 15, 14]);
+            let one = r.variable(F32, &[1, 1]);
+            let nothing = r.tape.fill(0.0, &[1, 1]);
             Ok(vec![
                 r.tape.mean_penalty(penalty, x, Goal::Each(targets), Some(weights))?,
                 r.tape.mean_penalty(penalty, x, Goal::All(-1.0), None)?,
@@ -94,7 +103,8 @@ pub(super) fn in_f32() -> Vec<Case> {
     }
     for shape in [[1, 1, 1, 2], [5, 3, 3, 7], [40, 4, 4, 37]] {
         cases.push(Case::new(format!("spectral_norm {shape:?}"), move |r| {
-            let (weight, u) = (r.variable(F32, &shape), r.state(&shape[..1])?);
+            let weight = r.variable(F32, &shape);
+            let u = r.state(&shape[..1])?;
             r.detaches = true;
             Ok(vec![r.tape.spectral_norm(weight, u)?])
         }));

@@ -12,7 +12,8 @@ use std::sync::Arc;
 
 /// For inference on `batch` images and, but for f16 and int8, a training step on as many.
 pub fn model_cases(architecture: &Architecture, dtype: DType, batch: usize, on_cuda: bool) -> crate::Result<Vec<Case>> {
-    let (cpu, mut inference) = (Device::cpu(1)?, Tape::new());
+    let cpu = Device::cpu(1)?;
+    let mut inference = Tape::new();
     // A blank model's weights are never touched, so they take no memory.
     let model = if dtype == DType::U8 {
         probe::model(architecture.clone(), &cpu, Precision::Int8)
@@ -30,12 +31,15 @@ pub fn model_cases(architecture: &Architecture, dtype: DType, batch: usize, on_c
 
 /// Their names begin with `model`.
 pub fn tape_cases(model: &str, tapes: impl IntoIterator<Item = Tape>) -> Vec<Case> {
-    let (mut cases, mut seen) = (Vec::new(), HashSet::new());
+    let mut cases = Vec::new();
+    let mut seen = HashSet::new();
     for mut tape in tapes {
         super::fuse_for(false, &mut tape);
         let tape = Arc::new(tape);
         for node in tape.nodes.iter().filter(|node| seen.insert(format!("{:?}", node.op))) {
-            let (name, tape, node) = (format!("{model} {:?}", node.op), tape.clone(), node.clone());
+            let name = format!("{model} {:?}", node.op);
+            let tape = tape.clone();
+            let node = node.clone();
             let record = move |recording: &mut Recording| {
                 copy(&tape, &node, recording, &mut HashMap::new()).map(|()| Vec::new())
             };

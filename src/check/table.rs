@@ -51,8 +51,9 @@ fn norms(dtype: DType) -> Vec<Case> {
             cases.push(Case::new(
                 format!("batch_norm {dtype} {shape:?} {mode:?} residual {residual} relu {relu}"),
                 move |r| {
-                    let (x, affine, running) =
-                        (r.variable(dtype, &shape), r.variable(F32, &[2, shape[1]]), r.state(&[2, shape[1]])?);
+                    let x = r.variable(dtype, &shape);
+                    let affine = r.variable(F32, &[2, shape[1]]);
+                    let running = r.state(&[2, shape[1]])?;
                     let residual = residual.then(|| r.variable(dtype, &shape));
                     r.variables.retain(|_| mode == Mode::Training);
                     Ok(vec![r.tape.batch_norm(x, [affine, running], residual, relu, mode)?])
@@ -62,14 +63,15 @@ fn norms(dtype: DType) -> Vec<Case> {
     }
     for shape in [[5, 3], [300, 24]] {
         cases.push(Case::new(format!("batch_norm {dtype} {shape:?} read twice"), move |r| {
-            let ([x, residual], affine) =
-                ([(); 2].map(|()| r.variable(dtype, &shape)), r.variable(F32, &[2, shape[1]]));
+            let [x, residual] = [(); 2].map(|()| r.variable(dtype, &shape));
+            let affine = r.variable(F32, &[2, shape[1]]);
             let running = r.state(&[2, shape[1]])?;
             Ok(vec![r.tape.batch_norm(x, [affine, running], Some(residual), true, Mode::Training)?; 2])
         }));
     }
     cases.push(Case::new(format!("batch_norm {dtype} far from zero"), move |r| {
-        let (noise, offset) = (r.input(F32, &[2500, 8]), r.tape.fill(50.0, &[2500, 8]));
+        let noise = r.input(F32, &[2500, 8]);
+        let offset = r.tape.fill(50.0, &[2500, 8]);
         let x = r.tape.add(noise, offset).and_then(|x| r.tape.cast(x, dtype))?;
         let parameters = [r.input(F32, &[2, 8]), r.state(&[2, 8])?];
         Ok(vec![r.tape.batch_norm(x, parameters, None, false, Mode::Training)?])
@@ -92,10 +94,12 @@ fn pools(dtype: DType) -> Vec<Case> {
 fn elementwise(dtype: DType) -> Vec<Case> {
     let case = |length: usize| {
         Case::new(format!("elementwise {dtype} [{length}]"), move |r| {
-            let (a, b) = (r.variable(dtype, &[length]), r.variable(dtype, &[length]));
+            let a = r.variable(dtype, &[length]);
+            let b = r.variable(dtype, &[length]);
             // Nothing depends on it, so its gradient is a fill of zeros.
             r.variable(dtype, &[length]);
-            let (sum, other) = (r.tape.combine(a, b, [0.5, -2.0])?, if dtype == F32 { Bf16 } else { F32 });
+            let sum = r.tape.combine(a, b, [0.5, -2.0])?;
+            let other = if dtype == F32 { Bf16 } else { F32 };
             Ok(vec![r.tape.leaky_relu(sum, 0.2)?, r.tape.convert(a, 3.0, other)?])
         })
     };
@@ -105,7 +109,8 @@ fn elementwise(dtype: DType) -> Vec<Case> {
 fn images(dtype: DType) -> Vec<Case> {
     let case = |(images, size): (usize, usize)| {
         Case::new(format!("views {dtype} {images} of {size}"), move |r| {
-            let (pixels, key) = (r.input(U8, &[images, size, size, 3]), r.input(U32, &[4]));
+            let pixels = r.input(U8, &[images, size, size, 3]);
+            let key = r.input(U32, &[4]);
             let draws = r.tape.uniform(key, 7, &[2 * images, DRAWS])?;
             let augmentation = Augmentation { warp: 0.7, tilt: 30.0, zoom: 0.2, grey: 0.5 };
             [None, Some((augmentation, draws))]
@@ -119,7 +124,8 @@ fn images(dtype: DType) -> Vec<Case> {
 
 fn crops() -> Vec<Case> {
     let plain = Cut { address: 3, stride: 331, width: 37, height: 11, channels: 3, ..Cut::default() };
-    let (deep, levels) = (Cut { deep: true, ..plain }, |range, nodata| Levels { range, nodata });
+    let deep = Cut { deep: true, ..plain };
+    let levels = |range, nodata| Levels { range, nodata };
     let cuts = [
         plain,
         Cut::default(),
@@ -131,8 +137,8 @@ fn crops() -> Vec<Case> {
     ];
     let case = |size: usize| {
         Case::new(format!("crop to {size}"), move |r| {
-            let (table, pool) =
-                (r.given(&[cuts.len(), Cut::WORDS], cuts.map(Cut::to_words).as_flattened()), r.input(U8, &[20_000]));
+            let table = r.given(&[cuts.len(), Cut::WORDS], cuts.map(Cut::to_words).as_flattened());
+            let pool = r.input(U8, &[20_000]);
             Ok(r.tape.crop(table, pool, size)?.into())
         })
     };
@@ -142,7 +148,8 @@ fn crops() -> Vec<Case> {
 fn regions(dtype: DType) -> Vec<Case> {
     let case = |([n, h, w, m], channels, noisy): ([usize; 4], usize, bool)| {
         Case::new(format!("region_pool {dtype} {:?} of {channels} noise {noisy}", [n, h, w, m]), move |r| {
-            let (attention, trunk) = (r.variable(F32, &[n, h, w, m]), r.variable(dtype, &[n, h, w, channels]));
+            let attention = r.variable(F32, &[n, h, w, m]);
+            let trunk = r.variable(dtype, &[n, h, w, channels]);
             let noise = if noisy { r.input(F32, &[n, h, w, m]) } else { r.tape.fill(0.0, &[n, h, w, m]) };
             r.detaches = noisy;
             let pooled = r.tape.region_pool(attention, trunk, noise)?;
@@ -161,8 +168,8 @@ fn projections(dtype: DType) -> Vec<Case> {
             Ok(r.tape.split(x, maps)?.into())
         }));
         cases.push(Case::new(format!("refine {dtype} {shape:?} maps {maps}"), move |r| {
-            let (projected, strip) =
-                (r.input(dtype, &shape), r.input(F32, &[strip::weight_lengths(maps).iter().sum()]));
+            let projected = r.input(dtype, &shape);
+            let strip = r.input(F32, &[strip::weight_lengths(maps).iter().sum()]);
             let frm = r.input(F32, &[frm::weight_lengths(channels, maps).iter().sum()]);
             Ok(r.tape.refine(projected, maps, strip, frm)?.into())
         }));
@@ -175,8 +182,8 @@ fn head() -> Vec<Case> {
     // The last shape of each kind overflows a block's shared memory.
     for shape in [[1, 1, 1, 1], [3, 3, 5, 5], [2, 7, 7, 16], [1, 32, 31, 14]] {
         cases.push(Case::new(format!("strip_attention {shape:?}"), move |r| {
-            let (scores, weights) =
-                (r.variable(F32, &shape), r.variable(F32, &[strip::weight_lengths(shape[3]).iter().sum()]));
+            let scores = r.variable(F32, &shape);
+            let weights = r.variable(F32, &[strip::weight_lengths(shape[3]).iter().sum()]);
             Ok(vec![r.tape.strip_attention(scores, weights)?])
         }));
     }
@@ -189,14 +196,16 @@ fn head() -> Vec<Case> {
         ([1, 48, 2, 260], 4),
     ] {
         cases.push(Case::new(format!("frm {:?} maps {m}", [n, h, w, d]), move |r| {
-            let (features, attention) = (r.variable(F32, &[n, h, w, d]), r.variable(F32, &[n, h, w, m]));
+            let features = r.variable(F32, &[n, h, w, d]);
+            let attention = r.variable(F32, &[n, h, w, m]);
             let weights = r.variable(F32, &[frm::weight_lengths(d, m).iter().sum()]);
             Ok(vec![r.tape.frm(features, attention, weights)?])
         }));
     }
     for (rows, channels, outputs, bias) in [(1, 1, 1, true), (5, 77, 23, true), (3, 40, 2, false)] {
         cases.push(Case::new(format!("linear [{rows}, {channels}] to {outputs} bias {bias}"), move |r| {
-            let (x, weight) = (r.variable(F32, &[rows, channels]), r.variable(F32, &[outputs, channels]));
+            let x = r.variable(F32, &[rows, channels]);
+            let weight = r.variable(F32, &[outputs, channels]);
             let bias = bias.then(|| r.variable(F32, &[outputs]));
             Ok(vec![r.tape.linear(x, weight, bias)?])
         }));
@@ -224,14 +233,16 @@ fn losses() -> Vec<Case> {
     }
     for (rows, proxies, goal) in [(1, [1, 1, 2], goals[1]), (11, [7, 2, 37], goals[1]), (3, [5, 3, 300], goals[3])] {
         cases.push(Case::new(format!("proxy_loss {rows} of {proxies:?}"), move |r| {
-            let (features, proxies, labels) =
-                (r.variable(F32, &[rows, proxies[2]]), r.variable(F32, &proxies), r.input(U32, &[rows]));
+            let features = r.variable(F32, &[rows, proxies[2]]);
+            let proxies = r.variable(F32, &proxies);
+            let labels = r.input(U32, &[rows]);
             Ok(vec![r.tape.proxy_loss(features, proxies, labels, goal)?])
         }));
     }
     for (shape, smoothing) in [([1, 1], 0.0), ([5, 23], 0.1), ([37, 70], 0.0)] {
         cases.push(Case::new(format!("cross_entropy {shape:?} smoothing {smoothing}"), move |r| {
-            let (logits, labels) = (r.variable(F32, &shape), r.input(U32, &shape[..1]));
+            let logits = r.variable(F32, &shape);
+            let labels = r.input(U32, &shape[..1]);
             Ok(vec![r.tape.cross_entropy(logits, labels, smoothing)?])
         }));
     }
@@ -248,8 +259,8 @@ fn optimizers() -> Vec<Case> {
                 let states = (0..=rule.moments()).map(|_| r.state(&[length])).collect::<Result<_, _>>()?;
                 slots.push(Slot { gradient: r.input(F32, &[length]), states, rate_scale });
             }
-            let (pace, norm) =
-                (r.input(F32, &[3]), r.tape.global_norm(&slots.iter().map(|slot| slot.gradient).collect::<Vec<_>>())?);
+            let pace = r.input(F32, &[3]);
+            let norm = r.tape.global_norm(&slots.iter().map(|slot| slot.gradient).collect::<Vec<_>>())?;
             r.tape.update(rule, pace, norm, clip, &slots)?;
             Ok(vec![norm])
         })

@@ -31,7 +31,8 @@ impl WholeModel {
     }
 
     pub fn check(&self, device: &Device, cpu: &Device) -> Result<Verdict> {
-        let (dtype, mut verdict) = (self.precision.for_inference(device)?, Verdict::default());
+        let dtype = self.precision.for_inference(device)?;
+        let mut verdict = Verdict::default();
         let mut observe = |what: &str, found: &[f32], expected: &[f32], tolerance: f64| {
             let distance = distance(found, expected);
             verdict.observe(distance, tolerance, || format!("the {what} are {distance:.1e} from the CPU's"));
@@ -45,7 +46,8 @@ impl WholeModel {
                 probe::logit_tolerance(dtype),
             );
         } else {
-            let (found, expected) = (self.train(device, self.precision)?, self.train(cpu, Precision::F32)?);
+            let found = self.train(device, self.precision)?;
+            let expected = self.train(cpu, Precision::F32)?;
             // Rounding flips some ReLUs, and each flip moves every gradient behind it, so updates agree less than losses.
             let (losses, updates) = if dtype == DType::Bf16 { (2e-2, 0.7) } else { (1e-4, 3e-2) };
             observe("losses", &found.losses, &expected.losses, losses);
@@ -65,7 +67,8 @@ impl WholeModel {
                 .collect::<crate::engine::Result<Vec<_>>>()
         };
         let settings = Settings { precision, optimizer: OptimizerKind::Sgd, weight_decay: 0.0, ..Settings::default() };
-        let (mut step, before) = (TrainingStep::new(&model, &settings, self.batch)?, weights()?.concat());
+        let mut step = TrainingStep::new(&model, &settings, self.batch)?;
+        let before = weights()?.concat();
         let run = |number: u64| {
             let labels: Vec<u32> = (number..)
                 .take(self.batch)

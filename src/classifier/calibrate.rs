@@ -37,7 +37,8 @@ impl Histogram {
 
 /// Runs the backbone in f32 on each letterboxed chip.
 pub fn calibrate(model: &Model, chips: impl Iterator<Item = Result<Vec<u8>>>) -> Result<ActivationSteps> {
-    let (mut tape, size) = (Tape::new(), model.architecture().size);
+    let mut tape = Tape::new();
+    let size = model.architecture().size;
     let pixels = tape.input(Spec::new(DType::U8, &[1, size, size, 3]));
     let views = tape.views(pixels, None, NORMALISATION, DType::F32)?;
     let mut layers = Vec::new();
@@ -45,7 +46,8 @@ pub fn calibrate(model: &Model, chips: impl Iterator<Item = Result<Vec<u8>>>) ->
         tape.output(activation.tensor);
         layers.push((tape.spec(activation.tensor).elements(), activation, Histogram::new()));
     }
-    let (mut program, mut values) = (Program::new(model.device(), tape)?, Vec::new());
+    let mut program = Program::new(model.device(), tape)?;
+    let mut values = Vec::new();
     for chip in chips {
         program.write(pixels, &chip?)?;
         program.run()?;

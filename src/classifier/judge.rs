@@ -59,7 +59,8 @@ impl Judge {
     /// Fills `probabilities`, and allocates nothing.
     pub fn judge(&self, logits: &[f32], embedding: &[f32], probabilities: &mut [f32]) -> Verdict {
         softmax(logits, self.temperature(), probabilities);
-        let (class, length) = (best(logits), dot(embedding, embedding).sqrt().max(1e-12));
+        let class = best(logits);
+        let length = dot(embedding, embedding).sqrt().max(1e-12);
         let nearest = self.proxies.iter().map(|proxy| dot(proxy, embedding) / length).reduce(f32::max);
         let novelty = (1.0 - nearest.unwrap_or(probabilities[class])).clamp(0.0, 1.0);
         Verdict {
@@ -91,7 +92,8 @@ impl Judge {
 /// The one with the least cross-entropy. As in Platt's method each label is doubted a little, or a set without
 /// mistakes would drive it to zero.
 fn best_temperature(logits: &[f32], labels: &[usize]) -> f32 {
-    let (classes, doubt) = (logits.len() / labels.len(), 1.0 / (labels.len() + 2) as f64);
+    let classes = logits.len() / labels.len();
+    let doubt = 1.0 / (labels.len() + 2) as f64;
     let cross_entropy = |temperature: f64| -> f64 {
         let of_one = |(logits, &label): (&[f32], &usize)| {
             let scaled: Vec<f64> =
@@ -102,9 +104,11 @@ fn best_temperature(logits: &[f32], labels: &[usize]) -> f32 {
         logits.chunks_exact(classes).zip(labels).map(of_one).sum()
     };
     // It has one minimum, so the higher end's third can be dropped each time.
-    let (mut low, mut high) = (0.1, 10.0);
+    let mut low = 0.1;
+    let mut high = 10.0;
     for _ in 0..30 {
-        let (left, right) = (low + (high - low) / 3.0, high - (high - low) / 3.0);
+        let left = low + (high - low) / 3.0;
+        let right = high - (high - low) / 3.0;
         if cross_entropy(left) < cross_entropy(right) { high = right } else { low = left }
     }
     low as f32

@@ -9,7 +9,8 @@ use crate::models::{Architecture, Model, Precision};
 /// Letterboxed chips of coloured blocks under noise, each unlike the others.
 pub fn chips(count: usize, size: usize, seed: u64) -> Vec<u8> {
     let value = |index: usize| {
-        let (stream, pixel) = (Stream::new(seed).branch((index / (3 * size * size)) as u64), index / 3 % (size * size));
+        let stream = Stream::new(seed).branch((index / (3 * size * size)) as u64);
+        let pixel = index / 3 % (size * size);
         let block = pixel / size * 3 / size * 3 + pixel % size * 3 / size;
         (200.0 * stream.branch(0).uniform(3 * block + index % 3) + 55.0 * stream.uniform(index)) as u8
     };

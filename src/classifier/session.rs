@@ -83,9 +83,13 @@ impl Session {
     }
 
     fn with_batches(model: &Model, options: SessionOptions, batches: &[usize]) -> Result<Self> {
-        let (architecture, dtype) = (model.architecture(), options.precision.for_model(model)?);
-        let (size, readings) = (architecture.size, architecture.readings(options.reading)?);
-        let (mut tapes, mut variants, mut lengths) = (Vec::new(), Vec::new(), Vec::new());
+        let architecture = model.architecture();
+        let dtype = options.precision.for_model(model)?;
+        let size = architecture.size;
+        let readings = architecture.readings(options.reading)?;
+        let mut tapes = Vec::new();
+        let mut variants = Vec::new();
+        let mut lengths = Vec::new();
         for &batch in batches {
             let mut tape = Tape::new();
             let pixels = tape.input(Spec::new(DType::U8, &[batch, size, size, 3]));
@@ -140,7 +144,8 @@ impl Session {
     }
 
     fn fill(&mut self, chips: &[u8], [logits, embeddings, attention]: [&mut [f32]; 3]) -> Result<()> {
-        let (chip_bytes, classes) = (3 * self.size * self.size, self.lengths[0]);
+        let chip_bytes = 3 * self.size * self.size;
+        let classes = self.lengths[0];
         if !chips.len().is_multiple_of(chip_bytes) || chips.len() / chip_bytes * classes != logits.len() {
             return Err(Error::Setting(format!("each chip is {chip_bytes} bytes, and has {classes} logits")));
         }
@@ -172,7 +177,9 @@ impl Session {
 
     /// `logits` come in as those of the first view.
     fn average_views(&mut self, chips: &[u8], logits: &mut [f32], temperature: f32) -> Result<()> {
-        let (size, classes, mut view_logits) = (self.size, self.lengths[0], logits.to_vec());
+        let size = self.size;
+        let classes = self.lengths[0];
+        let mut view_logits = logits.to_vec();
         let mut shares = vec![0.0; classes];
         logits.fill(0.0);
         for view in 0..8 {
@@ -200,13 +207,16 @@ impl Session {
         progress: &dyn Progress,
         mut take: impl FnMut(Descriptions),
     ) -> Result<()> {
-        let (size, reading, mut errors) = (self.size, self.readings.clone(), Vec::new());
+        let size = self.size;
+        let reading = self.readings.clone();
+        let mut errors = Vec::new();
         let batches: Vec<_> = samples.chunks(self.appetite).map(<[Sample]>::to_vec).collect();
         let read =
             move |batch: Vec<Sample>| read_chips(batch.par_iter().map(|sample| sample.path.as_path()), size, &reading);
         progress.begin(task, Unit::Images, 0, samples.len() as u64);
         for batch in Prefetch::new(batches.into_iter().map(read), 2) {
-            let (count, mut chips) = (batch.len(), Vec::new());
+            let count = batch.len();
+            let mut chips = Vec::new();
             batch.into_iter().for_each(|chip| chip.map_or_else(|error| errors.push(error), |chip| chips.extend(chip)));
             // After one failure the rest are only read, to name them all.
             if errors.is_empty() {
@@ -220,7 +230,8 @@ impl Session {
 
     /// The class predicted for each sample.
     pub fn predict(&mut self, samples: &[Sample], task: &str, progress: &dyn Progress) -> Result<Vec<usize>> {
-        let (classes, mut predictions) = (self.lengths[0], Vec::new());
+        let classes = self.lengths[0];
+        let mut predictions = Vec::new();
         self.read_and_describe(samples, task, progress, |batch| {
             predictions.extend(batch.logits.chunks_exact(classes).map(best))
         })?;

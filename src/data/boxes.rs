@@ -66,7 +66,8 @@ impl Decimals {
     fn of<'a>(numbers: impl Iterator<Item = &'a str> + Clone, delimiter: u8) -> Self {
         let shown =
             |separator| numbers.clone().any(|number| number.contains(separator) && !may_be_grouped(number, separator));
-        let (comma, point) = (shown(','), shown('.'));
+        let comma = shown(',');
+        let point = shown('.');
         // Spreadsheets separate with semicolons where the comma is the decimal mark.
         Self { comma, point: point || (!comma && delimiter != b';') }
     }
@@ -129,8 +130,8 @@ impl Boxes {
         let angle_column = titles.iter().position(|title| ANGLES.contains(&title.as_str()));
 
         let row = |record: &StringRecord| {
-            let (line, cell) =
-                (record.position().map_or(0, csv::Position::line), |column| record.get(column).unwrap_or_default());
+            let line = record.position().map_or(0, csv::Position::line);
+            let cell = |column| record.get(column).unwrap_or_default();
             let region = || {
                 if record.iter().skip(titles.len()).any(|cell| !cell.is_empty()) {
                     return Err("the row has more cells than the header; quote any that holds the separator".into());
@@ -141,7 +142,8 @@ impl Boxes {
                     return Err(format!("the box is turned by its {} of {}; {remedy}", &header[column], cell(column)));
                 }
                 let [x, y, third, fourth] = columns.map(|column| decimals.parse(&header[column], cell(column)));
-                let (x, y) = (x?, y?);
+                let x = x?;
+                let y = y?;
                 let (width, height) = if by_corners { (third? - x, fourth? - y) } else { (third?, fourth?) };
                 Ok(Region { x, y, width, height })
             };

@@ -142,7 +142,8 @@ mod tests {
     fn pairs_and_misses(count: u64) -> (usize, usize) {
         let known: Vec<_> = (0..count).map(|scene| picture(scene, 0)).collect();
         let queries: Vec<_> = (0..1000).map(|number| picture(number % 20, number / 20)).collect();
-        let (mut pairs, mut misses) = (0, 0);
+        let mut pairs = 0;
+        let mut misses = 0;
         for (number, (query, found)) in queries.iter().zip(near_duplicates(&queries, &known)).enumerate() {
             let original = standardise(&known[number % 20]);
             let is_near = flips_and_turns(&standardise(query)).iter().any(|view| dot(view, &original) > NEAR_DUPLICATE);
@@ -155,7 +156,8 @@ mod tests {
 
     #[test]
     fn signatures_lose_no_pair_among_few_pictures_and_hardly_any_among_many() {
-        let (few, many) = (pairs_and_misses(20), pairs_and_misses(100_000));
+        let few = pairs_and_misses(20);
+        let many = pairs_and_misses(100_000);
         println!("{few:?} {many:?}");
         assert!((400..900).contains(&few.0) && few.1 == 0, "{few:?}");
         assert!(many.1 * 50 < many.0, "{many:?}");

@@ -6,8 +6,10 @@ use image::RgbImage;
 
 /// Scales `image` to fit `size` × `size` and centres it on black.
 pub fn letterbox(image: &RgbImage, size: usize) -> Vec<u8> {
-    let (mut chip, [width, height]) = (vec![0; 3 * size * size], sides(image));
-    let (bytes, sample) = (image.as_raw(), SampleType::U8);
+    let mut chip = vec![0; 3 * size * size];
+    let [width, height] = sides(image);
+    let bytes = image.as_raw();
+    let sample = SampleType::U8;
     let pixels = Pixels {
         bytes,
         width,
@@ -31,7 +33,8 @@ pub fn letterbox(image: &RgbImage, size: usize) -> Vec<u8> {
 
 /// Scales `image`, which is not empty, to exactly this width and height.
 pub fn resize(image: &RgbImage, target: [usize; 2]) -> Vec<u8> {
-    let (resize, mut scaled) = (Resize { source: sides(image), target }, vec![0; 3 * target[0] * target[1]]);
+    let resize = Resize { source: sides(image), target };
+    let mut scaled = vec![0; 3 * target[0] * target[1]];
     let read = |y, line: &mut [u8]| line.copy_from_slice(row(image.as_raw(), y, line.len()));
     resize.run(read, &mut scaled, 3 * target[0], &mut vec![0; resize.scratch_words()]);
     scaled

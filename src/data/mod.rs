@@ -51,7 +51,8 @@ pub fn read_chip(path: &Path, size: usize, reading: &dyn Readings) -> crate::Res
 /// The pixel of a square picture that appears at `pixel` in one of its eight flips and quarter turns. View 0 is itself.
 pub fn oriented(pixel: usize, side: usize, view: usize) -> usize {
     let mirror = |position: usize, bit: usize| if view & bit == 0 { position } else { side - 1 - position };
-    let (y, x) = (mirror(pixel / side, 1), mirror(pixel % side, 2));
+    let y = mirror(pixel / side, 1);
+    let x = mirror(pixel % side, 2);
     if view & 4 == 0 { y * side + x } else { x * side + y }
 }
 

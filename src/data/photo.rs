@@ -31,7 +31,8 @@ impl Photo {
         let mut decoder = reader.into_decoder().map_err(damaged)?;
         let sides = <[u32; 2]>::from(decoder.dimensions()).map(|side| side as usize);
         require_within_limit(sides)?;
-        let (orientation, stored) = (decoder.orientation().map_err(damaged)?, decoder.color_type());
+        let orientation = decoder.orientation().map_err(damaged)?;
+        let stored = decoder.color_type();
         let colour = if format == ImageFormat::Jpeg { ColorType::Rgb8 } else { stored };
         let mut samples = reserve(sides[0] * sides[1] * usize::from(colour.bytes_per_pixel()))?;
         if format == ImageFormat::Jpeg {

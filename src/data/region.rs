@@ -47,7 +47,8 @@ impl Region {
                 .then(|| (first, ((start + length).round() as usize).clamp(first + 1, side) - first))
                 .ok_or(RegionError::Outside)
         };
-        let ((x, width), (y, height)) = (along(self.x, self.width, sides[0])?, along(self.y, self.height, sides[1])?);
+        let (x, width) = along(self.x, self.width, sides[0])?;
+        let (y, height) = along(self.y, self.height, sides[1])?;
         if width.min(height) < LEAST_SIDE { Err(RegionError::TooSmall) } else { Ok(Window { x, y, width, height }) }
     }
 }

@@ -48,7 +48,8 @@ pub(super) struct Bands {
 impl Bands {
     /// A grey image has nothing to choose from, so it can go with files of several bands.
     fn chosen(&self, asked: Option<[u16; 3]>) -> std::result::Result<[usize; 3], Cause> {
-        let (count, grey) = (self.count, self.colours == Some([0; 3]));
+        let count = self.count;
+        let grey = self.colours == Some([0; 3]);
         match asked.filter(|_| !grey).map(|bands| bands.map(|band| usize::from(band).wrapping_sub(1))) {
             Some(bands) if bands.iter().all(|&band| band < count) => Ok(bands),
             Some(bands) => Err(format!("has {count} bands, and bands {:?} were asked for; see --bands", bands.map(|band| band.wrapping_add(1))).into()),
@@ -196,10 +197,12 @@ impl Scene {
         work: impl FnOnce(Pixels<'_>) -> std::result::Result<DynamicImage, Cause>,
     ) -> Result<DynamicImage> {
         guarded(&self.name, || {
-            let ((sides, bands, orientation), Window { x, y, width, height }) = (self.describe(), window);
+            let (sides, bands, orientation) = self.describe();
+            let Window { x, y, width, height } = window;
             require_within_limit([width, height])?;
-            let (colours, pixel_bytes, copied) =
-                (bands.chosen(asked)?, bands.count * bands.sample.size(), &mut Vec::new());
+            let colours = bands.chosen(asked)?;
+            let pixel_bytes = bands.count * bands.sample.size();
+            let copied = &mut Vec::new();
             let (bytes, stride) = match &self.source {
                 Source::Photo(photo) => (&photo.samples[(y * sides[0] + x) * pixel_bytes..], sides[0] * pixel_bytes),
                 Source::Tiff(tiff) => {
@@ -207,7 +210,9 @@ impl Scene {
                     (&copied[..], width * pixel_bytes)
                 }
             };
-            let (mut mask, mut alpha, size) = (self.mask(window)?, None, bands.sample.size());
+            let mut mask = self.mask(window)?;
+            let mut alpha = None;
+            let size = bands.sample.size();
             match bands.alpha {
                 // A band that was asked for is a colour, whatever the file calls it.
                 Some(Alpha::Opacity(band)) if !colours.contains(&band) => alpha = Some(band),
@@ -216,7 +221,9 @@ impl Scene {
                 }
                 _ => {}
             }
-            let (sample, channels, mask) = (bands.sample, bands.count, mask.as_deref());
+            let sample = bands.sample;
+            let channels = bands.count;
+            let mask = mask.as_deref();
             let mut image = work(Pixels { bytes, width, height, stride, sample, channels, colours, alpha, mask })?;
             if orientation != Orientation::NoTransforms {
                 require_memory(image.as_bytes().len())?;
@@ -242,8 +249,9 @@ impl Scene {
     /// 255 for what lies above half of the largest value present, and 0 for the rest. Nothing is stretched.
     pub fn read_mask(&self) -> Result<GrayImage> {
         let mask = self.convert(self.whole(), None, |pixels @ Pixels { width, height, .. }| {
-            let (mut mask, mut largest, nodata) =
-                (reserve(width * height)?, 0.0_f32, self.nodata().map(|value| value as f32));
+            let mut mask = reserve(width * height)?;
+            let mut largest = 0.0_f32;
+            let nodata = self.nodata().map(|value| value as f32);
             pixels.for_each_brightest(nodata, |_, value| largest = largest.max(value));
             pixels.for_each_brightest(nodata, |pixel, value| mask[pixel] = 255 * u8::from(value > largest / 2.0));
             Ok(GrayImage::from_raw(width as u32, height as u32, mask).ok_or("is too large")?.into())

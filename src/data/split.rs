@@ -35,12 +35,15 @@ pub fn hold_out(
 
 /// Up to `wanted` of the pictures, from the last backwards, in whole groups of near-duplicates.
 fn choose(pictures: &[&Thumbnail], wanted: usize, progress: &dyn Progress) -> Vec<usize> {
-    let (index, mut is_decided, mut chosen) = (Index::new(pictures.to_vec()), vec![false; pictures.len()], Vec::new());
+    let index = Index::new(pictures.to_vec());
+    let mut is_decided = vec![false; pictures.len()];
+    let mut chosen = Vec::new();
     for first in (0..pictures.len()).rev() {
         if chosen.len() == wanted || std::mem::replace(&mut is_decided[first], true) {
             continue;
         }
-        let (mut group, mut searched) = (vec![first], 0);
+        let mut group = vec![first];
+        let mut searched = 0;
         while let Some(&member) = group.get(searched) {
             let twins = index.search(pictures[member], member, |other| !is_decided[other]);
             group.extend(

@@ -52,7 +52,8 @@ pub struct Frame<'a> {
 impl FrameLayout {
     /// From the first byte of the frame to its last.
     pub fn bytes(&self) -> Result<usize> {
-        let (Self { width, height, stride, .. }, line) = (*self, self.width.saturating_mul(self.format.pixel_bytes()));
+        let Self { width, height, stride, .. } = *self;
+        let line = self.width.saturating_mul(self.format.pixel_bytes());
         if width == 0 || height == 0 {
             Err(Error::Setting(format!("the frame is {width}×{height}, and has no pixels")))
         } else if stride < line {
@@ -66,7 +67,8 @@ impl FrameLayout {
 
     /// Its address is counted from the frame's first byte.
     pub(super) fn cut(&self, region: &Region, readings: &ModelReadings) -> std::result::Result<Cut, BoxStatus> {
-        let (window, format) = (region.clipped([self.width, self.height])?, self.format);
+        let window = region.clipped([self.width, self.height])?;
+        let format = self.format;
         if window.width.max(window.height) > MAX_SIDE {
             return Err(BoxStatus::TooLarge);
         }

@@ -50,7 +50,8 @@ impl Model {
         let chosen =
             options.device.open(Device::cpu(1)?, TuningFile::options(), Kernels::for_inference(options.precision))?;
         let model = models::Model::of(file, &chosen.device)?;
-        let (dtype, judge) = (options.precision.for_model(&model)?, Judge::of(&model)?);
+        let dtype = options.precision.for_model(&model)?;
+        let judge = Judge::of(&model)?;
         let weights = SharedWeights::new(model.device(), Pipeline::record(&model, dtype, 1, 1)?.0)?;
         let place = model.device().as_cuda().map_or("cpu".into(), |_| model.device().to_string());
         let why = chosen.passed_over.map(|cause| format!("; the GPU was passed over: {cause}")).unwrap_or_default();

@@ -33,8 +33,8 @@ pub struct Pipeline {
 impl Pipeline {
     pub fn record(model: &Model, dtype: DType, batch: usize, pool_bytes: usize) -> Result<(Tape, Variant)> {
         let mut tape = Tape::new();
-        let (table, pool) =
-            (tape.input(Spec::new(DType::U32, &[batch, Cut::WORDS])), tape.input(Spec::new(DType::U8, &[pool_bytes])));
+        let table = tape.input(Spec::new(DType::U32, &[batch, Cut::WORDS]));
+        let pool = tape.input(Spec::new(DType::U8, &[pool_bytes]));
         let [chips, has_data] = tape.layer("crop").crop(table, pool, model.architecture().size)?;
         let outputs =
             model.infer(&mut tape, chips, dtype, Branch::Main)?.all().map(|output| tape.output(output)).collect();
@@ -82,7 +82,8 @@ impl Pipeline {
 
     /// On CUDA it queues one replay, padded to a compiled batch. The CPU computes here, and pads nothing.
     pub fn start(&mut self, pool: &[u8]) -> Result<()> {
-        let (count, mut first) = (self.table.len(), 0);
+        let count = self.table.len();
+        let mut first = 0;
         if self.device.is_cuda() && count > 0 {
             let variant = self.variants.iter().rposition(|variant| variant.batch >= count).unwrap_or(0);
             self.table.resize(self.variants[variant].batch, Cut::default().to_words());

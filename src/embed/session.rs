@@ -52,7 +52,8 @@ pub struct Session {
 impl Session {
     /// It compiles every batch size and runs once, so the first call is as quick as the rest.
     pub fn new(model: &Model, SessionOptions { max_batch, threads, reading }: SessionOptions) -> Result<Self> {
-        let (size, on_cuda) = (model.architecture().size, model.is_on_cuda());
+        let size = model.architecture().size;
+        let on_cuda = model.is_on_cuda();
         let readings = model.architecture().readings(reading)?;
         if threads > 1024 {
             return Err(Error::Setting(format!("threads is {threads}, and must be at most 1024")));
@@ -105,7 +106,8 @@ impl Session {
         results.require_room(images.len(), self.pipeline.lengths)?;
         self.begin(images.len())?;
         for (index, bytes) in images.iter().enumerate() {
-            let (name, readings) = (format!("image {index}"), self.readings.clone());
+            let name = format!("image {index}");
+            let readings = self.readings.clone();
             let decode =
                 || Scene::from_bytes(name.as_ref(), bytes).and_then(|scene| scene.read(scene.whole(), &readings));
             match self.decoding_thread()?.install(decode) {
@@ -135,7 +137,8 @@ impl Session {
     /// The first half of [`Session::classify`]. On CUDA it returns once the work is queued, and on the CPU it does the
     /// work. Either way the frame is free again.
     pub fn enqueue(&mut self, frame: &Frame<'_>, boxes: &[Region]) -> Result<()> {
-        let (needed, given) = (frame.layout.bytes()?, frame.pixels.len());
+        let needed = frame.layout.bytes()?;
+        let given = frame.pixels.len();
         if given < needed {
             return Err(Error::Setting(format!("the frame has {given} bytes, and its layout needs {needed}")));
         }
@@ -205,7 +208,8 @@ impl Session {
             });
             let [logits, embedding, attention] = of_row(row.unwrap_or(0));
             let verdict = self.model.0.judge.judge(logits, embedding, &mut self.probabilities);
-            let (probability, is_novel) = (self.probabilities[verdict.class], verdict.is_novel == Some(true));
+            let probability = self.probabilities[verdict.class];
+            let is_novel = verdict.is_novel == Some(true);
             let answer = Answer {
                 status: BoxStatus::Answered,
                 class_index: verdict.class as i32,
@@ -288,7 +292,9 @@ impl Session {
     }
 
     fn add_for_upload(&mut self, cut: Cut, pixels: &[u8]) {
-        let (size, line, free) = (self.model.architecture().size, cut.line_bytes(), &mut self.pool[self.pool_used..]);
+        let size = self.model.architecture().size;
+        let line = cut.line_bytes();
+        let free = &mut self.pool[self.pool_used..];
         if line * cut.height as usize <= UPLOADED_BOX_BYTES {
             let lines = pixels.chunks(cut.stride as usize).take(cut.height as usize);
             free.chunks_exact_mut(line).zip(lines).for_each(|(target, source)| target.copy_from_slice(&source[..line]));

@@ -119,7 +119,8 @@ pub unsafe extern "C" fn c2net_model_describe(model: *const CModel, info: *mut C
     // SAFETY: the header's contract. No more is written than the caller's size.
     guarded(|| unsafe {
         let CModel { model, description, .. } = model.as_ref().ok_or_else(|| null("model"))?;
-        let (architecture, [attention_side, attention_maps]) = (model.architecture(), model.attention_shape());
+        let architecture = model.architecture();
+        let [attention_side, attention_maps] = model.attention_shape();
         let whole = CModelInfo {
             size: sized("info", info)?.size,
             classes: architecture.classes.len(),

@@ -80,7 +80,8 @@ unsafe fn borrowed<'a>(session: *mut CSession) -> Result<&'a mut embed::Session>
 
 /// The first `count` rows of the caller's buffers.
 unsafe fn buffers<'a>(given: *const CResults, session: &embed::Session, count: usize) -> Result<Results<'a>> {
-    let (model, [side, maps]) = (session.model(), session.model().attention_shape());
+    let model = session.model();
+    let [side, maps] = session.model().attention_shape();
     // SAFETY: the header's contract, and `count` is within the capacity. The answers are written before they are lent.
     unsafe {
         let given = sized("results", given)?;
@@ -113,8 +114,8 @@ unsafe fn enqueue(
 ) -> Result<()> {
     // SAFETY: the header's contract.
     unsafe {
-        let (CFrame { pixels, width, height, stride, format, on_device, stream, .. }, boxes) =
-            (sized("frame", frame)?, slice("boxes", boxes, count)?);
+        let CFrame { pixels, width, height, stride, format, on_device, stream, .. } = sized("frame", frame)?;
+        let boxes = slice("boxes", boxes, count)?;
         let known = PixelFormat::ALL.into_iter().find(|&known| known as u32 == format);
         let format =
             known.ok_or_else(|| Error::Setting(format!("frame.format is {format}, which is no c2net_pixel_format")))?;
@@ -144,11 +145,12 @@ pub unsafe extern "C" fn c2net_session_new(
     // SAFETY: the header's contract.
     guarded(|| unsafe {
         hand_out("session", session, || {
-            let (model, mut settled) = (model.as_ref().ok_or_else(|| null("model"))?, embed::SessionOptions::default());
+            let model = model.as_ref().ok_or_else(|| null("model"))?;
+            let mut settled = embed::SessionOptions::default();
             if !options.is_null() {
                 let CSessionOptions { max_batch, threads, bands, range, nodata, .. } = sized("options", options)?;
-                let (bands, range) =
-                    (bands.cast::<[u16; 3]>().as_ref().copied(), range.cast::<[f64; 2]>().as_ref().copied());
+                let bands = bands.cast::<[u16; 3]>().as_ref().copied();
+                let range = range.cast::<[f64; 2]>().as_ref().copied();
                 let max_batch = if max_batch == 0 { settled.max_batch } else { max_batch };
                 settled = embed::SessionOptions {
                     max_batch,

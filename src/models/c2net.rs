@@ -33,7 +33,9 @@ fn small_conv(name: &str, shape: &[usize], order: &[usize]) -> [Piece; 2] {
 
 impl C2NetHead {
     pub fn new(parameters: &mut Parameters, channels: usize, architecture: &Architecture) -> Result<Self> {
-        let (classes, m, n) = (architecture.classes.len(), architecture.heads, architecture.proxies);
+        let classes = architecture.classes.len();
+        let m = architecture.heads;
+        let n = architecture.proxies;
         let d = m * architecture.width;
         let strip = [
             small_conv("strip.row", &[m, m, 3], &[0, 2, 1]),
@@ -70,7 +72,8 @@ impl C2NetHead {
 
     /// The attention maps, and the features that they will gate.
     fn attend(&self, tape: &mut Tape, trunk: Tensor, mode: Mode) -> Result<(Tensor, Tensor)> {
-        let (projected, weights) = (self.projection(tape, trunk, mode)?, tape.state(&self.strip));
+        let projected = self.projection(tape, trunk, mode)?;
+        let weights = tape.state(&self.strip);
         let [scores, features] = tape.split(projected, self.maps)?;
         Ok((tape.layer("strip").strip_attention(scores, weights)?, features))
     }
@@ -80,8 +83,9 @@ impl C2NetHead {
     }
 
     pub fn infer(&self, tape: &mut Tape, trunk: Tensor) -> Result<Inferred> {
-        let (projected, strip, frm) =
-            (self.projection(tape, trunk, Mode::Inference)?, tape.state(&self.strip), tape.state(&self.frm));
+        let projected = self.projection(tape, trunk, Mode::Inference)?;
+        let strip = tape.state(&self.strip);
+        let frm = tape.state(&self.frm);
         let [refined, attention] = tape.layer("strip+frm").refine(projected, self.maps, strip, frm)?;
         let embedding = self.neck.apply(tape, refined, None, false, Mode::Inference)?;
         Ok(Inferred { logits: self.fc.apply(tape, embedding)?, embedding, attention: Some(attention) })
@@ -103,17 +107,20 @@ impl C2NetHead {
         noise: Tensor,
         Objective { smoothing, log_dec, log_agg }: Objective,
     ) -> Result<Losses> {
-        let ((attention, features), frm) = (self.attend(tape, trunk, Mode::Training)?, tape.state(&self.frm));
+        let (attention, features) = self.attend(tape, trunk, Mode::Training)?;
+        let frm = tape.state(&self.frm);
         let pooled = tape.layer("regions").region_pool(attention, trunk, noise)?;
         let refined = tape.layer("frm").frm(features, attention, frm)?;
         let feature = self.neck.apply(tape, refined, None, false, Mode::Training)?;
-        let (logits, effect) = (self.fc.apply(tape, feature)?, self.effect.apply(tape, pooled.effect)?);
+        let logits = self.fc.apply(tape, feature)?;
+        let effect = self.effect.apply(tape, pooled.effect)?;
         let proxies = tape.state(&self.proxies);
-        let ([views, m, _], [classes, n, _]) = (tape.dims("c2net", pooled.regions)?, tape.dims("c2net", proxies)?);
+        let [views, m, _] = tape.dims("c2net", pooled.regions)?;
+        let [classes, n, _] = tape.dims("c2net", proxies)?;
         let each_pair = |size| Pairing::Within { size, group: 1 };
         let other_classes = Pairing::Within { size: classes * n, group: n };
-        let (apart, together) =
-            (Goal { apart: true, logarithmic: log_dec }, Goal { apart: false, logarithmic: log_agg });
+        let together = Goal { apart: false, logarithmic: log_agg };
+        let apart = Goal { apart: true, logarithmic: log_dec };
         let terms = vec![
             ("cls", tape.layer("loss.cls").cross_entropy(logits, labels, smoothing)?), // 25
             ("effect", tape.layer("loss.effect").cross_entropy(effect, labels, smoothing)?), // 10

@@ -70,7 +70,8 @@ fn refusal(reply: &Response<Body>) -> Failure {
 /// them, and because the token must go to the hub alone.
 fn request(agent: &Agent, url: &str) -> Result<(Response<Body>, Option<String>), Failure> {
     let mut url: Uri = url.parse().map_err(Failure::lasting)?;
-    let (hub, token) = (origin(&url), std::env::var("HF_TOKEN").unwrap_or_default());
+    let hub = origin(&url);
+    let token = std::env::var("HF_TOKEN").unwrap_or_default();
     let mut checksum = None;
     for _ in 0..MOST_REDIRECTS {
         let mut request = agent.get(&url);
@@ -102,7 +103,8 @@ struct Watched {
 
 impl Watched {
     fn new(body: Body, patience: Duration) -> Self {
-        let (mut reader, (sender, blocks)) = (body.into_with_config().limit(MAX_BYTES).reader(), sync_channel(16));
+        let mut reader = body.into_with_config().limit(MAX_BYTES).reader();
+        let (sender, blocks) = sync_channel(16);
         let mut buffer = vec![0; 1 << 16];
         let read = std::iter::from_fn(move || match reader.read(&mut buffer) {
             Ok(0) => None,

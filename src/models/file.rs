@@ -92,7 +92,8 @@ impl Model {
     /// Takes another model's backbone, and its head too if that has the same form. Classes are matched by name;
     /// those that the other lacks keep their present weights. Returns whether the head was taken.
     pub fn start_from(&mut self, file: &TensorFile) -> Result<bool> {
-        let (theirs, ours) = (Architecture::of(file)?, &self.architecture);
+        let theirs = Architecture::of(file)?;
+        let ours = &self.architecture;
         self.take_backbone(file, BACKBONE_PREFIX)?;
         self.training_images = file.about::<About>(KIND)?.training_images;
         let their_classes = theirs.find_classes(&ours.classes);
@@ -106,7 +107,8 @@ impl Model {
                     return file.tensor(&piece.name, &piece.shape);
                 }
                 let their_rows = file.tensor(&piece.name, &[&[theirs.classes.len()], &piece.shape[1..]].concat())?;
-                let (mut rows, length) = (parameter.state.to_vec()?, piece.elements() / ours.classes.len());
+                let mut rows = parameter.state.to_vec()?;
+                let length = piece.elements() / ours.classes.len();
                 for (class, row) in their_classes.iter().zip(rows.chunks_exact_mut(length)) {
                     if let Some(index) = class {
                         row.copy_from_slice(&their_rows[index * length..][..length]);

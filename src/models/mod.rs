@@ -148,7 +148,8 @@ impl Model {
         architecture.validate().map_err(crate::Error::Setting)?;
         let mut parameters = Parameters::new(device);
         let backbone = ResNet::new(&mut parameters, architecture.backbone)?;
-        let (channels, classes) = (backbone.channels(), architecture.classes.len());
+        let channels = backbone.channels();
+        let classes = architecture.classes.len();
         let head = match architecture.head {
             HeadKind::C2net => Head::C2Net(Box::new(C2NetHead::new(&mut parameters, channels, &architecture)?)),
             HeadKind::Linear => Head::Linear(Linear::new(&mut parameters, "fc", [channels, classes], true)?),

@@ -26,7 +26,8 @@ pub fn manifest() -> BTreeMap<String, Entry> {
 
 /// The entry that `tv_in1k`, `resnet50.tv_in1k` or `timm/resnet50.tv_in1k` means for this backbone.
 pub fn find(name: &str, backbone: Backbone) -> Option<Entry> {
-    let (name, prefix) = (name.trim_start_matches("timm/"), format!("{backbone}."));
+    let name = name.trim_start_matches("timm/");
+    let prefix = format!("{backbone}.");
     manifest().remove(&format!("{prefix}{}", name.trim_start_matches(&prefix)))
 }
 
@@ -78,7 +79,8 @@ pub(super) fn copy_and_hash(
     target: &mut dyn Write,
     progress: &dyn Progress,
 ) -> io::Result<String> {
-    let (mut hash, mut block) = (Sha256::new(), vec![0; 1 << 16]);
+    let mut hash = Sha256::new();
+    let mut block = vec![0; 1 << 16];
     while let length @ 1.. = source.read(&mut block)? {
         hash.update(&block[..length]);
         target.write_all(&block[..length])?;

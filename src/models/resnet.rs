@@ -63,14 +63,16 @@ impl Block {
         last_shape: UnitShape,
     ) -> Result<Self> {
         let names = |number: usize| ["conv", "bn"].map(|kind| format!("{name}.{kind}{number}"));
-        let (mut inner, mut channels) = (Vec::new(), inputs);
+        let mut inner = Vec::new();
+        let mut channels = inputs;
         for &shape in inner_shapes {
             inner.push(Unit::new(parameters, names(inner.len() + 1), channels, shape, 1.0)?);
             channels = shape.0;
         }
         // A scale of zero makes an untrained block the identity.
         let last = Unit::new(parameters, names(inner.len() + 1), channels, last_shape, 0.0)?;
-        let (outputs, stride) = (last_shape.0, inner_shapes.iter().map(|shape| shape.2).product());
+        let outputs = last_shape.0;
+        let stride = inner_shapes.iter().map(|shape| shape.2).product();
         let shortcut = || {
             Unit::new(
                 parameters,
@@ -100,10 +102,12 @@ impl ResNet {
             Backbone::Resnet101 => ([3, 4, 23, 3], true),
         };
         let stem = Unit::new(parameters, ["conv1".into(), "bn1".into()], 3, (64, 7, 2), 1.0)?;
-        let (mut blocks, mut channels) = (Vec::new(), 64);
+        let mut blocks = Vec::new();
+        let mut channels = 64;
         for (stage, depth) in depths.into_iter().enumerate() {
             for index in 0..depth {
-                let (width, stride) = (64 << stage, if stage > 0 && index == 0 { 2 } else { 1 });
+                let width = 64 << stage;
+                let stride = if stage > 0 && index == 0 { 2 } else { 1 };
                 let (inner, last) = match bottleneck {
                     true => (vec![(width, 1, 1), (width, 3, stride)], (4 * width, 1, 1)),
                     false => (vec![(width, 3, stride)], (width, 3, 1)),

@@ -46,7 +46,8 @@ impl Source {
         match self {
             Self::Memory(all) => all.get(offset as usize..).unwrap_or_default().read_exact(bytes),
             Self::File(file, then) => {
-                let (read, now) = (file.read_exact_at(bytes, offset), file.metadata()?);
+                let read = file.read_exact_at(bytes, offset);
+                let now = file.metadata()?;
                 let is_same = (now.len(), now.modified().ok()) == (then.len(), then.modified().ok());
                 if is_same { read } else { Err(io::Error::other("changed while it was being read")) }
             }
@@ -86,7 +87,8 @@ impl TensorFile {
 
     /// `name` stands in errors.
     pub fn from_bytes(name: &Path, bytes: &[u8]) -> Result<Self> {
-        let (mut copy, kept) = (Vec::new(), if bytes.len() as u64 > MAX_BYTES { &bytes[..32] } else { bytes });
+        let mut copy = Vec::new();
+        let kept = if bytes.len() as u64 > MAX_BYTES { &bytes[..32] } else { bytes };
         copy.try_reserve_exact(kept.len())
             .map_err(|_| crate::engine::Error::OutOfMemory { device: "the CPU", bytes: kept.len() })?;
         copy.extend_from_slice(kept);
@@ -160,7 +162,8 @@ impl TensorFile {
 
     /// A tensor that must have this shape and be finite.
     pub fn tensor(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
-        let (rows, mut values) = (TensorRows::new(self, name, shape)?, vec![0.0; shape.iter().product()]);
+        let rows = TensorRows::new(self, name, shape)?;
+        let mut values = vec![0.0; shape.iter().product()];
         rows.read(0, &mut values).map(|()| values)
     }
 
@@ -207,7 +210,8 @@ impl TensorFile {
         let mut tensors = Vec::new();
         for parameter in parameters {
             for (piece, values) in parameter.to_pieces(&parameter.state.to_vec()?) {
-                let (name, shape) = (piece.name.clone(), &piece.shape[..]);
+                let name = piece.name.clone();
+                let shape = &piece.shape[..];
                 if !all_finite(&values) {
                     return Err(Error::NotFinite(format!("the tensor {name} is not finite")));
                 }

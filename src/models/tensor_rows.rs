@@ -37,7 +37,8 @@ impl TensorRows {
         if !steps.iter().all(|step| step.is_normal() && *step > 0.0) {
             return Err(file.error(format!("the tensor {name}{STEP_SUFFIX} must be above zero")));
         }
-        let (row_length, taps) = (shape.iter().skip(1).product(), shape.iter().skip(2).product());
+        let row_length = shape.iter().skip(1).product();
+        let taps = shape.iter().skip(2).product();
         Ok(Self {
             file: file.clone(),
             name: name.into(),

@@ -18,7 +18,8 @@ fn tick(span: f64) -> f64 {
 pub fn by_epoch(title: &str, series: &[(&str, Vec<f64>)]) -> Markup {
     let epochs = series.first().map_or(0, |(_, values)| values.len());
     let largest = series.iter().flat_map(|(_, values)| values).fold(0.05, |largest, &value| value.max(largest));
-    let (step, epoch_step) = (tick(largest), tick(epochs.max(5) as f64) as usize);
+    let step = tick(largest);
+    let epoch_step = tick(epochs.max(5) as f64) as usize;
     let levels = (largest / step).ceil();
     let x = |epoch: usize| LEFT + WIDTH * (epoch - 1) as f64 / (epochs.max(2) - 1) as f64;
     let y = |value: f64| TOP + HEIGHT * (1.0 - value / (levels * step));

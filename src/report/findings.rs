@@ -53,7 +53,9 @@ impl<'a> Findings<'a> {
     ) -> Result<Self> {
         let architecture = model.architecture();
         let temperature = if session.averages_views() { 1.0 } else { Judge::of(model)?.temperature() };
-        let (mut answers, mut embeddings, mut attention) = (Vec::new(), Vec::new(), Vec::new());
+        let mut answers = Vec::new();
+        let mut embeddings = Vec::new();
+        let mut attention = Vec::new();
         let mut shares = vec![0.0; architecture.classes.len()];
         session.read_and_describe(samples, "scoring", progress, |batch| {
             let first = answers.len();
@@ -65,7 +67,8 @@ impl<'a> Findings<'a> {
             keep(&mut attention, &batch.attention, first..answers.len(), [MOST_ATTENDED, samples.len()]);
         })?;
         let scores = Scores::new(architecture, samples, &answers.iter().map(|answer| answer.0).collect::<Vec<_>>());
-        let (readings, attention_shape) = (session.readings().clone(), model.attention_shape());
+        let readings = session.readings().clone();
+        let attention_shape = model.attention_shape();
         let duplicates = Duplicates::Unknown("no training split was given".into());
         Ok(Self {
             scores,

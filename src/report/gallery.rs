@@ -26,7 +26,8 @@ impl Findings<'_> {
     }
 
     fn picture(&self, path: &Path, image: &RgbImage, side: u32) -> Result<Markup> {
-        let (mut jpeg, scaled) = (Vec::new(), resize(image, [side as usize; 2]));
+        let mut jpeg = Vec::new();
+        let scaled = resize(image, [side as usize; 2]);
         JpegEncoder::new_with_quality(&mut jpeg, 85)
             .encode(&scaled, side, side, image::ExtendedColorType::Rgb8)
             .at(path)?;
@@ -35,7 +36,8 @@ impl Findings<'_> {
     }
 
     fn verdict(&self, sample: usize) -> Markup {
-        let ((class, probability), labels) = (self.answers[sample], self.model.labels());
+        let (class, probability) = self.answers[sample];
+        let labels = self.model.labels();
         html! {
             b { (labels[self.samples[sample].label]) }
             @if self.is_right(sample) { ", right" } @else { ", taken for " b { (labels[class]) } }

@@ -28,7 +28,8 @@ pub fn of_embeddings(findings: &Findings<'_>) -> Markup {
     }
     let places =
         tsne(&embeddings).into_iter().map(|place| place.map(|share| (MARGIN + share * (SIDE - 2.0 * MARGIN)).round()));
-    let (points, labels): (Vec<_>, _) = (shown.into_iter().zip(places).collect(), findings.model.labels());
+    let points: Vec<_> = shown.into_iter().zip(places).collect();
+    let labels = findings.model.labels();
     let of_class = |class: usize| {
         points.iter().filter(|point| findings.samples[point.0].label == class).map(|point| point.1).collect::<Vec<_>>()
     };
@@ -41,7 +42,8 @@ pub fn of_embeddings(findings: &Findings<'_>) -> Markup {
         div.map {
             svg viewBox=(format!("0 0 {SIDE} {SIDE}")) width=(SIDE) role="img" aria-label="t-SNE of the embeddings" {
                 @for &(at, [x, y]) in &points {
-                    @let (sample, colour) = (&findings.samples[at], colour(findings.samples[at].label));
+                    @let sample = &findings.samples[at];
+                    @let colour = colour(sample.label);
                     circle cx=(x) cy=(y) r="3" stroke=(colour) stroke-width="1.5" fill=(if findings.is_right(at) { &colour } else { "#fff" }) {
                         title { (findings.name(&sample.path)) ": " (labels[sample.label]) ", taken for " (labels[findings.answers[at].0]) }
                     }

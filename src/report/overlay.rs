@@ -8,7 +8,8 @@ use image::{Rgb, RgbImage};
 pub fn overlay(chip: &RgbImage, attention: &[f32], [side, maps]: [usize; 2], map: Option<usize>) -> RgbImage {
     let values: Vec<f32> =
         attention.chunks_exact(maps).map(|all| map.map_or_else(|| all.iter().sum(), |map| all[map])).collect();
-    let (side, largest) = (side as u32, values.iter().copied().fold(f32::MIN_POSITIVE, f32::max));
+    let side = side as u32;
+    let largest = values.iter().copied().fold(f32::MIN_POSITIVE, f32::max);
     let coarse =
         RgbImage::from_fn(side, side, |x, y| Rgb([(255.0 * values[(y * side + x) as usize] / largest) as u8; 3]));
     let smooth = resize(&coarse, [chip.width(), chip.height()].map(|side| side as usize));

@@ -47,7 +47,8 @@ pub fn percent(share: Option<f64>) -> String {
 /// Wilson's 95% interval for the share of `trials` that succeed.
 pub fn interval(successes: usize, trials: usize) -> Option<[f64; 2]> {
     const Z: f64 = 1.959_964;
-    let (share, trials) = (ratio(successes as f64, trials)?, trials as f64);
+    let share = ratio(successes as f64, trials)?;
+    let trials = trials as f64;
     let reach = Z * (share * (1.0 - share) / trials + (Z / (2.0 * trials)).powi(2)).sqrt();
     Some([-reach, reach].map(|side| ((share + Z * Z / (2.0 * trials) + side) / (1.0 + Z * Z / trials)).clamp(0.0, 1.0)))
 }
@@ -58,7 +59,8 @@ impl Scores {
         let mut confusion = vec![vec![0; count]; count];
         samples.iter().zip(predictions).for_each(|(sample, &prediction)| confusion[sample.label][prediction] += 1);
         let score = |class: usize| {
-            let (right, support) = (confusion[class][class] as f64, confusion[class].iter().sum());
+            let right = confusion[class][class] as f64;
+            let support = confusion[class].iter().sum();
             ClassScore {
                 label: model.labels()[class].clone(),
                 folder: model.class_names.is_some().then(|| model.classes[class].clone()),

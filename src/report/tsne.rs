@@ -13,7 +13,9 @@ const EARLY: (usize, f32) = (150, 12.0);
 fn neighbours(distances: &[f32], own: usize, perplexity: f32) -> Vec<f32> {
     let others =
         || distances.iter().enumerate().map(|(other, &distance)| if other == own { f32::INFINITY } else { distance });
-    let (nearest, mut exponents, mut chances) = (others().fold(f32::INFINITY, f32::min), [-10.0_f32, 20.0], Vec::new());
+    let nearest = others().fold(f32::INFINITY, f32::min);
+    let mut exponents = [-10.0_f32, 20.0];
+    let mut chances = Vec::new();
     for _ in 0..24 {
         let middle = (exponents[0] + exponents[1]) / 2.0;
         chances = others().map(|distance| ((nearest - distance) * middle.exp()).exp()).collect();
@@ -26,8 +28,8 @@ fn neighbours(distances: &[f32], own: usize, perplexity: f32) -> Vec<f32> {
 }
 
 fn affinities(embeddings: &[&[f32]]) -> Vec<Vec<f32>> {
-    let (count, lengths) =
-        (embeddings.len(), embeddings.iter().map(|row| dot(row, row).sqrt().max(1e-12)).collect::<Vec<_>>());
+    let count = embeddings.len();
+    let lengths = embeddings.iter().map(|row| dot(row, row).sqrt().max(1e-12)).collect::<Vec<_>>();
     let row = |own: usize| {
         let distance = |other: usize| 1.0 - dot(embeddings[own], embeddings[other]) / (lengths[own] * lengths[other]);
         neighbours(&(0..count).map(distance).collect::<Vec<_>>(), own, PERPLEXITY.min((count as f32 - 1.0) / 3.0))
@@ -38,15 +40,19 @@ fn affinities(embeddings: &[&[f32]]) -> Vec<Vec<f32>> {
 
 /// A place for each of at least two embeddings, from 0 to 1 on both axes.
 pub fn tsne(embeddings: &[&[f32]]) -> Vec<[f32; 2]> {
-    let (affinities, count) = (affinities(embeddings), embeddings.len());
+    let affinities = affinities(embeddings);
+    let count = embeddings.len();
     let mut places: Vec<[f32; 2]> =
         (0..count).map(|at| [0, 1].map(|axis| 1e-4 * Stream::new(axis).normal(at))).collect();
-    let (mut velocities, mut gains, rate) =
-        (vec![[0.0_f32; 2]; count], vec![[1.0_f32; 2]; count], count as f32 / EARLY.1);
+    let mut velocities = vec![[0.0_f32; 2]; count];
+    let mut gains = vec![[1.0_f32; 2]; count];
+    let rate = count as f32 / EARLY.1;
     for step in 0..STEPS {
         let (strength, momentum) = if step < EARLY.0 { (EARLY.1, 0.5) } else { (1.0, 0.8) };
         let forces = |(own, affinities): (&[f32; 2], &Vec<f32>)| {
-            let (mut pull, mut push, mut total) = ([0.0; 2], [0.0; 2], -1.0);
+            let mut pull = [0.0; 2];
+            let mut push = [0.0; 2];
+            let mut total = -1.0;
             for (other, affinity) in places.iter().zip(affinities) {
                 let apart = [own[0] - other[0], own[1] - other[1]];
                 let nearness = 1.0 / (1.0 + apart[0] * apart[0] + apart[1] * apart[1]);
@@ -61,8 +67,9 @@ pub fn tsne(embeddings: &[&[f32]]) -> Vec<[f32; 2]> {
         for ((pull, push, _), at, axis) in
             forces.iter().enumerate().flat_map(|(at, force)| [(force, at, 0), (force, at, 1)])
         {
-            let (gradient, gain, velocity) =
-                (strength * pull[axis] - push[axis] / total, &mut gains[at][axis], &mut velocities[at][axis]);
+            let gradient = strength * pull[axis] - push[axis] / total;
+            let gain = &mut gains[at][axis];
+            let velocity = &mut velocities[at][axis];
             *gain = if gradient * *velocity < 0.0 { *gain + 0.2 } else { (0.8 * *gain).max(0.01) };
             *velocity = momentum * *velocity - rate * *gain * gradient;
             places[at][axis] += *velocity;

@@ -13,9 +13,11 @@ use std::path::{Path, PathBuf};
 
 /// Each image of `inputs` with its stem, which also names its result.
 fn list(inputs: &[PathBuf], reading: Reading) -> Result<Vec<(Item, PathBuf)>> {
-    let (mut jobs, mut taken) = (Vec::new(), HashMap::new());
+    let mut jobs = Vec::new();
+    let mut taken = HashMap::new();
     for input in inputs {
-        let (folder, before) = (if input.is_dir() { input } else { input.parent().unwrap_or(input) }, jobs.len());
+        let folder = if input.is_dir() { input } else { input.parent().unwrap_or(input) };
+        let before = jobs.len();
         for image in find_images(input) {
             let (name, image) = image.map(|image| (stem(&image, folder), image))?;
             if let Some(other) = taken.insert(name.clone(), image.clone()) {
@@ -83,7 +85,8 @@ pub fn retouch_files(
         if mask.is_file() {
             return Err(Error::file(mask, "is a file, and a folder of images takes a folder of masks"));
         }
-        let (jobs, masks) = (require_empty(out).and_then(|()| list(&[image.into()], reading))?, Stems::read(mask)?);
+        let jobs = require_empty(out).and_then(|()| list(&[image.into()], reading))?;
+        let masks = Stems::read(mask)?;
         let work =
             |(item, stem): &(Item, PathBuf)| retouch(item, masks.find(stem, "mask", &item.image)?, &png_in(out, stem));
         return Ok(for_each(&jobs, "retouching", progress, work));

@@ -26,7 +26,8 @@ pub struct Canvas {
 /// Which cells of `side` each of `length` pixels overlaps, and by how much, where a cell measures `length`.
 fn overlaps(length: usize, side: usize) -> Vec<(usize, usize, u64)> {
     let of_pixel = |pixel: usize| {
-        let (start, end) = (pixel * side, (pixel + 1) * side);
+        let start = pixel * side;
+        let end = (pixel + 1) * side;
         let overlap =
             move |cell: usize| (pixel, cell, (end.min((cell + 1) * length) - start.max(cell * length)) as u64);
         (start / length..end.div_ceil(length)).map(overlap)
@@ -63,11 +64,14 @@ impl Chip {
 impl Canvas {
     /// The sums are whole numbers, so a cell that is all ship is exactly 1.
     pub fn of(Chip { image, mask }: &Chip, side: usize) -> Self {
-        let (width, height) = (image.width() as usize, image.height() as usize);
-        let (columns, mut sums, mut line) =
-            (overlaps(width, side), vec![[0_u64; 4]; side * side], vec![[0_u64; 4]; side]);
+        let width = image.width() as usize;
+        let height = image.height() as usize;
+        let columns = overlaps(width, side);
+        let mut sums = vec![[0_u64; 4]; side * side];
+        let mut line = vec![[0_u64; 4]; side];
         for rows in overlaps(height, side).chunk_by(|a, b| a.0 == b.0) {
-            let (colours, ship) = (&image.as_chunks::<3>().0[rows[0].0 * width..], &mask.as_raw()[rows[0].0 * width..]);
+            let colours = &image.as_chunks::<3>().0[rows[0].0 * width..];
+            let ship = &mask.as_raw()[rows[0].0 * width..];
             line.fill([0; 4]);
             for &(x, cell, overlap) in &columns {
                 let values = [colours[x][0], colours[x][1], colours[x][2], ship[x]];
@@ -98,7 +102,8 @@ impl Canvas {
     /// The chip with a `change`, three gains and three offsets for each cell, made to one of its regions. The pixels of
     /// the other region are never written.
     pub fn retouch(&self, chip: &Chip, on_ship: bool, change: &[[f32; 6]]) -> RgbImage {
-        let (region, mut image) = (self.region(on_ship), chip.image.clone());
+        let region = self.region(on_ship);
+        let mut image = chip.image.clone();
         let pixels = image.as_chunks_mut::<3>().0;
         for_each_pixel(chip.image.dimensions(), self.side, |pixel, cells| {
             if (chip.mask.as_raw()[pixel] > 0) == on_ship {

@@ -73,7 +73,8 @@ impl StageModel {
     /// A tape for each of its networks, on one canvas.
     pub(super) fn record(&self, dtype: DType) -> Result<Vec<(Tape, Ports)>> {
         let record = |variant: usize| {
-            let (mut tape, side) = (Tape::new(), self.form.size);
+            let mut tape = Tape::new();
+            let side = self.form.size;
             let image = tape.input(Spec::f32(&[1, side, side, 3]));
             let mut region = None;
             let mut mask = |tape: &mut Tape| *region.insert(tape.input(Spec::f32(&[1, side, side, 1])));
@@ -128,7 +129,8 @@ impl Runner {
         if stage != self.stage {
             return Err(Error::Setting(format!("this takes the {}, not the {}", stage.name(), self.stage.name())));
         }
-        let (ports, mut program) = (&self.ports[variant], self.program.lock().unwrap_or_else(PoisonError::into_inner));
+        let ports = &self.ports[variant];
+        let mut program = self.program.lock().unwrap_or_else(PoisonError::into_inner);
         program.select(variant)?;
         program.write(ports.image, canvas.colours.as_flattened())?;
         ports.region.map_or(Ok(()), |region| program.write(region, &canvas.region(on_ship)))?;
@@ -139,18 +141,18 @@ impl Runner {
 
     /// It takes no notice of the chip's own mask.
     pub fn segment(&self, chip: &Chip) -> Result<GrayImage> {
-        let (canvas, mut shares) = (Canvas::of(chip, self.side), vec![0.0; self.side * self.side]);
+        let canvas = Canvas::of(chip, self.side);
+        let mut shares = vec![0.0; self.side * self.side];
         self.run(Stage::Segmenter, 0, &canvas, true, &mut shares)?;
         shares.iter_mut().for_each(|logit| *logit = sigmoid(*logit));
         Ok(canvas.outline(chip.image.dimensions(), &shares))
     }
 
     pub fn retouch(&self, change: Change, chip: &Chip) -> Result<RgbImage> {
-        let (stage, on_ship) = (
-            if change == Change::Harmonize { Stage::Harmonizer } else { Stage::Aligner },
-            change != Change::AlignBackground,
-        );
-        let (canvas, mut found) = (Canvas::of(chip, self.side), vec![[0.0; 6]; self.side * self.side]);
+        let stage = if change == Change::Harmonize { Stage::Harmonizer } else { Stage::Aligner };
+        let on_ship = change != Change::AlignBackground;
+        let canvas = Canvas::of(chip, self.side);
+        let mut found = vec![[0.0; 6]; self.side * self.side];
         self.run(stage, usize::from(change == Change::AlignForeground), &canvas, on_ship, found.as_flattened_mut())?;
         Ok(canvas.retouch(chip, on_ship, &found))
     }

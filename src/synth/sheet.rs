@@ -33,8 +33,8 @@ pub fn masked_thumbnail(Chip { image, mask }: &Chip) -> RgbImage {
 
 /// From rows of [`thumbnail`]s.
 pub fn write_sheet(path: &Path, rows: &[Vec<RgbImage>]) -> Result<()> {
-    let (columns, offset) =
-        (rows.iter().map(Vec::len).max().unwrap_or(0), |cells: usize| cells as u32 * (CELL + GAP) + GAP);
+    let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
+    let offset = |cells: usize| cells as u32 * (CELL + GAP) + GAP;
     let mut sheet = RgbImage::new(offset(columns), offset(rows.len()));
     for (y, row) in rows.iter().enumerate() {
         for (x, cell) in row.iter().enumerate() {

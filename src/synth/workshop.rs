@@ -91,16 +91,14 @@ impl Workshop<'_> {
 
     /// The built-in fleet and these `classes` in `folder/renders`, which are rendered unless they are there.
     pub(super) fn renders(&self, folder: &Path, classes: &[Class]) -> Result<Listing> {
-        let (finished, settings) =
-            (folder.join("renders"), Settings::resolve(Stage::Segmenter, self.given, self.device)?);
+        let finished = folder.join("renders");
+        let settings = Settings::resolve(Stage::Segmenter, self.given, self.device)?;
         if !finished.join(POSES).exists() {
             let mut classes = classes.to_vec();
             classes.iter_mut().for_each(|class| class.name.insert_str(0, MESHES_PREFIX));
             let count = (settings.epochs * settings.epoch_images / SHOWINGS).clamp(RENDERS[0], RENDERS[1]) as usize;
-            let (classes, look) = (
-                &[Class::fleet(), classes].concat(),
-                Look { side: (settings.size as u32 * 3 / 2).min(1024), ..Look::default() },
-            );
+            let classes = &[Class::fleet(), classes].concat();
+            let look = Look { side: (settings.size as u32 * 3 / 2).min(1024), ..Look::default() };
             let renders = Renders {
                 classes,
                 splits: &[("", count.max(classes.len()))],
@@ -157,10 +155,8 @@ impl Workshop<'_> {
         if stage == Stage::Aligner {
             chips = Listing { train: chips.train, ..Listing::default() };
         }
-        let (sea, given) = (
-            sources.sea.map(Listing::sea).transpose()?,
-            sources.renders.map(|folder| masked_listing(folder, Reading::default())).transpose()?,
-        );
+        let sea = sources.sea.map(Listing::sea).transpose()?;
+        let given = sources.renders.map(|folder| masked_listing(folder, Reading::default())).transpose()?;
         let renders = || given.clone().map_or_else(|| self.renders(out, &[]), Ok);
         if chips.train.iter().any(|item| item.mask.is_none()) {
             if sources.segmenter.is_none() {
@@ -191,7 +187,8 @@ fn require_readable(chips: &mut Listing, progress: &dyn Progress) -> Result<()> 
 
 /// Or what is written would be taken for data.
 pub(super) fn require_outside(out: &Path, data: &Path) -> Result<()> {
-    let (whole, data) = (std::path::absolute(out).at(out)?, data.canonicalize().at(data)?);
+    let whole = std::path::absolute(out).at(out)?;
+    let data = data.canonicalize().at(data)?;
     match whole.ancestors().find_map(|folder| folder.canonicalize().ok()) {
         Some(nearest) if nearest.starts_with(&data) => {
             Err(Error::file(out, "is inside the data; choose another --out"))

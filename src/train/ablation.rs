@@ -105,7 +105,8 @@ pub struct Ablation<'a> {
 impl<'a> Ablation<'a> {
     /// `request.out` is new, or holds runs on the same data with the same settings.
     pub fn open(request: Request<'a>) -> Result<Self> {
-        let (settings, mark) = (Settings::resolve(&request.given)?, request.out.join(MARK));
+        let settings = Settings::resolve(&request.given)?;
+        let mark = request.out.join(MARK);
         let data = DataSet::read(request.data)?;
         if data.test.is_none() && data.validation.is_none() && settings.val_fraction == 0.0 {
             return Err(Error::file(request.data, "has no test or val folder to score; give a --val-fraction above 0"));
@@ -121,8 +122,8 @@ impl<'a> Ablation<'a> {
     }
 
     fn description(&self) -> Result<Table> {
-        let (data, mut settings) =
-            (self.request.data.canonicalize().at(self.request.data)?, self.request.given.clone());
+        let data = self.request.data.canonicalize().at(self.request.data)?;
+        let mut settings = self.request.given.clone();
         settings.insert("data".into(), data.to_string_lossy().as_ref().into());
         Ok(settings)
     }
@@ -136,11 +137,13 @@ impl<'a> Ablation<'a> {
         stop: &AtomicBool,
         progress: &dyn Progress,
     ) -> Result<Option<BTreeMap<String, Scores>>> {
-        let (seed, folder) = (self.first_seed.wrapping_add(repeat), self.request.out);
+        let seed = self.first_seed.wrapping_add(repeat);
+        let folder = self.request.out;
         let out = &folder.join(variant.name).join(format!("seed-{seed}"));
         // Every setting is named, so that a finished run with the defaults of another release is not taken for this one.
         let given = to_table(&Settings::resolve(&variant.settings(&self.request.given, seed))?)?;
-        let (scores, checkpoint) = (out.join(SCORES), out.join(CHECKPOINT));
+        let scores = out.join(SCORES);
+        let checkpoint = out.join(CHECKPOINT);
         if !scores.exists() {
             progress.note(&format!("training {} with seed {seed}", variant.name));
         }

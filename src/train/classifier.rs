@@ -45,7 +45,8 @@ impl ClassifierRecipe {
     ) -> Result<Self> {
         let mut splits = Splits::list(request.data, request.out, progress)?;
         let parent = settings.init.as_deref().filter(|_| checkpoint.is_none()).map(Parent::open).transpose()?;
-        let (given, inherited) = (settings.reading(), parent.as_ref().map(|parent| parent.reading_for(&splits)));
+        let given = settings.reading();
+        let inherited = parent.as_ref().map(|parent| parent.reading_for(&splits));
         let settings = settings.with_reading(given.or(inherited.unwrap_or_default()));
         let mut model = match checkpoint {
             Some(checkpoint) => Model::blank(checkpoint.about.model.clone(), device)?,
@@ -77,7 +78,8 @@ impl ClassifierRecipe {
             }
         }
 
-        let (batch, unseen) = (settings.batch.min(splits.train.len()), unseen(&splits.validation, &learnt[0]));
+        let batch = settings.batch.min(splits.train.len());
+        let unseen = unseen(&splits.validation, &learnt[0]);
         let step = TrainingStep::new(&model, &settings, batch)?;
         let options = SessionOptions {
             precision: settings.precision,
@@ -85,7 +87,8 @@ impl ClassifierRecipe {
             reading: settings.reading(),
             ..SessionOptions::default()
         };
-        let (session, fingerprint) = (Session::new(&model, options)?, contents.fingerprint);
+        let session = Session::new(&model, options)?;
+        let fingerprint = contents.fingerprint;
         let recipe =
             Self { settings, splits, fingerprint, learnt, unseen, model, batch, step, next_is_loaded: false, session };
         checkpoint
@@ -114,9 +117,10 @@ impl ClassifierRecipe {
 
     /// Replaces every result together, so that all of them are of today's test split.
     pub fn report(&mut self, history: &History, folder: &RunFolder, progress: &dyn Progress) -> Result<()> {
-        let (model, splits) = (&self.model, &self.splits);
-        let (mut report, mut scores) =
-            (Report { model: model.architecture(), history: Some(history), splits: Vec::new() }, BTreeMap::new());
+        let model = &self.model;
+        let splits = &self.splits;
+        let mut report = Report { model: model.architecture(), history: Some(history), splits: Vec::new() };
+        let mut scores = BTreeMap::new();
         let scored = [("Validation", &splits.validation), ("Test", &splits.test)].into_iter().zip(&self.learnt);
         for ((name, samples), learnt) in scored.filter(|(_, learnt)| !learnt.is_empty()) {
             let mut findings = Findings::gather(model, &mut self.session, samples, &splits.root, progress)?;
@@ -137,7 +141,9 @@ impl ClassifierRecipe {
     }
 
     pub fn calibrate(&mut self, progress: &dyn Progress) -> Result<()> {
-        let (samples, mut logits, mut embeddings) = (&self.unseen, Vec::new(), Vec::new());
+        let samples = &self.unseen;
+        let mut logits = Vec::new();
+        let mut embeddings = Vec::new();
         self.session.read_and_describe(samples, "calibrating", progress, |batch| {
             logits.extend(batch.logits);
             embeddings.extend(batch.embeddings);
@@ -171,7 +177,8 @@ impl Recipe for ClassifierRecipe {
 
     fn batches(&self, epoch: u64, skip: u64) -> impl Iterator<Item = Result<Self::Batch>> + use<> {
         let stream = Stream::new(self.settings.seed.into()).named("order").branch(epoch);
-        let (order, size) = (epoch_order(&self.splits.train, self.settings.balance, stream), self.settings.size);
+        let order = epoch_order(&self.splits.train, self.settings.balance, stream);
+        let size = self.settings.size;
         let batches: Vec<Vec<Sample>> =
             order.chunks_exact(self.batch).skip(skip as usize).map(<[Sample]>::to_vec).collect();
         let reading = self.settings.reading();
@@ -209,8 +216,10 @@ impl Recipe for ClassifierRecipe {
     }
 
     fn save_checkpoint(&self, path: &Path, position: &Position) -> Result<()> {
-        let (model, settings) = (self.model.architecture().clone(), self.settings.clone());
-        let (data, training_images) = (self.fingerprint.clone(), self.model.training_images.clone());
+        let model = self.model.architecture().clone();
+        let settings = self.settings.clone();
+        let data = self.fingerprint.clone();
+        let training_images = self.model.training_images.clone();
         About { model, settings, data, position: position.clone(), training_images }.save(path, &self.tensors())
     }
 }

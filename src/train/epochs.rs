@@ -60,7 +60,8 @@ pub fn train(
     stop: &AtomicBool,
     progress: &dyn Progress,
 ) -> Result<Ending> {
-    let (per_epoch, checkpoint) = (recipe.epoch_shape().0, folder.file(CHECKPOINT));
+    let per_epoch = recipe.epoch_shape().0;
+    let checkpoint = folder.file(CHECKPOINT);
     let outcome = run_epochs(recipe, schedule, position, folder, stop, progress);
     progress.end();
     outcome.map_err(|error| match error {
@@ -94,8 +95,10 @@ fn run_epochs(
     }
     let mut next_checkpoint = Instant::now();
     for epoch in position.history.epochs.len() as u64..epochs {
-        let (name, done) = (format!("epoch {}/{epochs}", epoch + 1), position.step - epoch * per_epoch);
-        let (started, earlier_seconds) = (Instant::now(), position.seconds);
+        let name = format!("epoch {}/{epochs}", epoch + 1);
+        let done = position.step - epoch * per_epoch;
+        let started = Instant::now();
+        let earlier_seconds = position.seconds;
         progress.begin(&name, Unit::Images, done * images, per_epoch * images);
         let mut batches = recipe.batches(epoch, done).peekable();
         while let Some(batch) = batches.next() {
@@ -126,8 +129,8 @@ fn run_epochs(
             next_checkpoint = Instant::now() + (20 * writing.elapsed()).min(MOST_UNSAVED);
         }
         write_metrics(&position.history)?;
-        let (rate, minutes_left) =
-            ((per_epoch * images) as f64 / seconds, (epochs - epoch - 1) as f64 * seconds / 60.0);
+        let rate = (per_epoch * images) as f64 / seconds;
+        let minutes_left = (epochs - epoch - 1) as f64 * seconds / 60.0;
         progress.note(&format!("{name}{headline}  {rate:.1} images/s  {minutes_left:.1} min left"));
     }
     Ok(Ending::Finished)

@@ -99,7 +99,8 @@ impl Training {
             recipe.model.save(&self.folder.file(MODEL))?;
         }
         recipe.report(&self.position.history, &self.folder, progress)?;
-        let (model, report) = (self.folder.file(MODEL), self.folder.file(REPORT));
+        let model = self.folder.file(MODEL);
+        let report = self.folder.file(REPORT);
         progress.note(&match self.is_saved {
             true => format!("kept {} and wrote {}", model.display(), report.display()),
             false => format!("wrote {} and {}", model.display(), report.display()),

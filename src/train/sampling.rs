@@ -16,7 +16,8 @@ pub fn epoch_order(samples: &[Sample], balance: f64, stream: Stream) -> Vec<Samp
     samples.iter().for_each(|sample| *class_sizes.entry(sample.label).or_insert(0.0_f64) += 1.0);
     let weight = |sample: &Sample| class_sizes[&sample.label].powf(-balance);
     let scale = order.len() as f64 / order.iter().map(weight).sum::<f64>();
-    let (mut drawn, mut due) = (Vec::new(), 0.5);
+    let mut drawn = Vec::new();
+    let mut due = 0.5;
     for sample in &order {
         due += scale * weight(sample);
         drawn.resize(due as usize, sample.clone());

@@ -264,7 +264,8 @@ impl Settings {
     }
 
     pub(super) fn rule(&self) -> Rule {
-        let (momentum, decay) = (self.momentum as f32, self.weight_decay as f32);
+        let momentum = self.momentum as f32;
+        let decay = self.weight_decay as f32;
         match self.optimizer {
             OptimizerKind::Adamw => Rule::AdamW { betas: [momentum, 0.999], epsilon: 1e-8, decay },
             OptimizerKind::Sgd => Rule::Sgd { momentum, decay },
@@ -284,7 +285,8 @@ pub(super) fn to_table(settings: &impl Serialize) -> Result<Table> {
 
 /// Refuses to go on with a run under other settings than its own.
 pub fn require_same<T: Serialize>(now: &T, original: &T, remedy: &str) -> Result<()> {
-    let (now, then) = (to_table(now)?, to_table(original)?);
+    let now = to_table(now)?;
+    let then = to_table(original)?;
     let Some(key) = now.keys().chain(then.keys()).find(|&key| now.get(key) != then.get(key)) else { return Ok(()) };
     let [was, is] = [&then, &now].map(|table| table.get(key).map_or("unset".into(), ToString::to_string));
     Err(Error::Setting(format!("the run began with {key} = {was} and cannot resume with {is}; to change it, {remedy}")))

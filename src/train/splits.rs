@@ -71,7 +71,9 @@ impl Splits {
             let labels = split.names().iter().map(|name| classes.iter().position(|class| class == name)).collect();
             split.samples(labels, "the training split")
         };
-        let (train, validation, test) = (samples(Some(train))?, samples(data.validation)?, samples(data.test)?);
+        let train = samples(Some(train))?;
+        let validation = samples(data.validation)?;
+        let test = samples(data.test)?;
         Ok(Self { root: root.to_owned(), is_split: data.is_split, classes, train, validation, test })
     }
 

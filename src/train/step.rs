@@ -35,13 +35,12 @@ fn record(model: &Model, settings: &Settings, batch: usize) -> Result<(Tape, Opt
     let optimizer = Optimizer::new(model.parameters(), settings.rule(), settings.clip_norm as f32, |parameter| {
         rate_scale(parameter.name())
     })?;
-    let (mut tape, size) = (Tape::new(), model.architecture().size);
+    let mut tape = Tape::new();
+    let size = model.architecture().size;
     let pixels = tape.input(Spec::new(DType::U8, &[batch, size, size, 3]));
     let [labels, key] = [2 * batch, 4].map(|length| tape.input(Spec::new(DType::U32, &[length])));
-    let (draws, noise) = (
-        tape.layer("input").uniform(key, 0, &[2 * batch, DRAWS])?,
-        tape.uniform(key, 1, &model.noise_shape(2 * batch))?,
-    );
+    let draws = tape.layer("input").uniform(key, 0, &[2 * batch, DRAWS])?;
+    let noise = tape.uniform(key, 1, &model.noise_shape(2 * batch))?;
     let views = tape.views(
         pixels,
         Some((settings.augmentation(), draws)),
@@ -61,7 +60,8 @@ impl TrainingStep {
     /// For `batch` images, which make twice as many views.
     pub fn new(model: &Model, settings: &Settings, batch: usize) -> Result<Self> {
         let (tape, optimizer, handles) = record(model, settings, batch)?;
-        let (labels, logits) = (vec![0; 2 * batch], vec![0.0; tape.spec(handles.logits).elements()]);
+        let labels = vec![0; 2 * batch];
+        let logits = vec![0.0; tape.spec(handles.logits).elements()];
         Ok(Self {
             program: Program::new(model.device(), tape)?,
             optimizer,

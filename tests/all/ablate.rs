@@ -15,7 +15,8 @@ fn each_variant_trains_once_with_its_own_settings_and_stands_beside_the_paper() 
     assert!(first.stdout.lines().count() == 7 && first.stdout.contains("88.83"), "{}", first.stdout);
     let again = workspace.c2net(&format!("{TINY} --only baseline --seeds 2 --json")).succeeds();
     assert!(again.stderr.contains("baseline with seed 1") && !again.stderr.contains("with seed 0"));
-    let (row, scores) = (&again.json_lines()[0][1], workspace.read("runs/baseline/seed-1/scores.json"));
+    let row = &again.json_lines()[0][1];
+    let scores = workspace.read("runs/baseline/seed-1/scores.json");
     assert!(
         row["split"] == "test"
             && row["overall_accuracy"][1]

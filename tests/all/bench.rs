@@ -63,8 +63,9 @@ fn a_baseline_fails_only_on_a_regression() {
     let rows = parsed(bench(&workspace, &format!("run {TINY} --format json")));
     let against = |p50: f64, images_per_second: f64, batch: usize| {
         let mut rows = rows.clone();
-        (rows[0]["latency_ms"]["p50"], rows[0]["images_per_second"], rows[0]["batch"]) =
-            (json!(p50), json!(images_per_second), json!(batch));
+        rows[0]["latency_ms"]["p50"] = json!(p50);
+        rows[0]["images_per_second"] = json!(images_per_second);
+        rows[0]["batch"] = json!(batch);
         workspace.write("before.json", format!("\u{feff}{rows}\r\n"));
         bench(&workspace, &format!("run {TINY} --baseline before.json"))
     };
@@ -118,8 +119,8 @@ fn a_training_profile_names_every_step() {
 
 #[test]
 fn kernels_checks_and_times_ops_and_every_fusion() {
-    let (workspace, options) =
-        (Workspace::new(), "--backbone resnet18 --size 32 --batch 1 --repeats 1 --flush 1 --ceilings 1,1,1");
+    let workspace = Workspace::new();
+    let options = "--backbone resnet18 --size 32 --batch 1 --repeats 1 --flush 1 --ceilings 1,1,1";
     let results = parsed(bench(&workspace, &format!("kernels {options} --format json")));
     for op in ["PackedConv", "ConvFilterGrad", "BatchNormGrad", "Refine", "FrmGrad", "RegionPool", "PairLoss", "Update"]
     {

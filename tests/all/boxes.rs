@@ -195,11 +195,13 @@ proptest! {
 
     #[test]
     fn a_displayed_box_is_that_part_of_the_upright_image(exif in 1..=8u8, x in 0..4u32, y in 0..4u32, width in 4..7u32, height in 4..6u32) {
-        let (picture, mut bytes) = (RgbImage::from_fn(11, 7, |x, y| Rgb([x as u8, y as u8, 9])), Vec::new());
+        let picture = RgbImage::from_fn(11, 7, |x, y| Rgb([x as u8, y as u8, 9]));
+let mut bytes = Vec::new();
         let mut encoder = PngEncoder::new(&mut bytes);
         encoder.set_exif_metadata([b"II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0", &[exif, 0, 0, 0, 0, 0, 0, 0][..]].concat()).unwrap();
         picture.write_with_encoder(encoder).unwrap();
-        let (scene, reading) = (Scene::from_bytes("photo".as_ref(), &bytes).unwrap(), Reading::default());
+        let scene = Scene::from_bytes("photo".as_ref(), &bytes).unwrap();
+let reading = Reading::default();
         let region = Region { x: x.into(), y: y.into(), width: width.into(), height: height.into() };
         let part = |frame| scene.window(&region, frame).and_then(|window| scene.read(window, &reading));
         let upright = scene.read(scene.whole(), &reading).unwrap();
@@ -232,7 +234,8 @@ fn sorted_lines(text: &str) -> Vec<&str> {
 
 #[test]
 fn shards_answer_each_file_exactly_once() {
-    let (workspace, predict) = (with_scenes(), "predict model scenes archive missing.png --format jsonl");
+    let workspace = with_scenes();
+    let predict = "predict model scenes archive missing.png --format jsonl";
     workspace.ships("archive", &[("tug", 7)]);
     let whole = workspace.c2net(predict).stdout;
     assert_eq!(whole.lines().count(), 11);

@@ -135,7 +135,9 @@ fn every_misuse_and_bad_input_is_a_named_error_within_2_gb() {
 
 /// `tests/c/card.c`, built against the simulator.
 fn with_host_program() -> Option<(Workspace, impl Fn(&Workspace, &str) -> Command)> {
-    let (simulator, nvidia, workspace) = (Simulator::get()?, nvidia_folder("CUDA through the C ABI")?, with_library()?);
+    let simulator = Simulator::get()?;
+    let nvidia = nvidia_folder("CUDA through the C ABI")?;
+    let workspace = with_library()?;
     for name in ["prefix/lib/libcuda.so", "prefix/lib/libcuda.so.1"] {
         std::os::unix::fs::symlink(simulator.folder().join("libcuda.so.1"), workspace.path(name)).unwrap();
     }

@@ -36,7 +36,8 @@ fn predict_keeps_the_order_and_goes_on_past_bad_files() {
     let keys = |answer: &Value| answer.as_object().unwrap().keys().cloned().collect::<Vec<_>>().join(" ");
     assert_eq!([keys(&answers[0]), keys(&answers[1])], ["path label probability top logits novelty", "path error"]);
 
-    let (answer, logits) = (&answers[12], logits(&answers[12]));
+    let answer = &answers[12];
+    let logits = logits(&answers[12]);
     let best = (0..3).max_by(|&a, &b| logits[a].total_cmp(&logits[b])).unwrap();
     assert_eq!(answer["label"], ["2", "10", "tug"][best]);
     let probability = logits[best].exp() / logits.iter().map(|logit| logit.exp()).sum::<f32>();
@@ -55,7 +56,8 @@ fn predict_answers_each_path_on_standard_input_as_it_arrives() {
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();
-    let (mut input, mut answers) = (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines());
+    let mut input = child.stdin.take().unwrap();
+    let mut answers = BufReader::new(child.stdout.take().unwrap()).lines();
     for (line, path) in [("\u{feff}data/tug/0.png\r\n", "data/tug/0.png"), ("\ndata/10/4.png\n", "data/10/4.png")] {
         input.write_all(line.as_bytes()).unwrap();
         assert!(answers.next().unwrap().unwrap().starts_with(&format!("{{\"path\":\"{path}\",\"label\"")));
@@ -66,7 +68,8 @@ fn predict_answers_each_path_on_standard_input_as_it_arrives() {
 
 #[test]
 fn a_closed_pipe_ends_quietly() {
-    let (workspace, (reader, writer)) = (workspace(), std::io::pipe().unwrap());
+    let workspace = workspace();
+    let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
     for format in ["table", "csv", "jsonl"] {
         let run = finish(

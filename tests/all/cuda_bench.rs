@@ -15,7 +15,8 @@ fn driver_calls(workspace: &Workspace) -> Vec<String> {
 
 #[test]
 fn an_inference_is_one_graph_launch_one_synchronisation_and_no_allocation() {
-    let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
+    let Some(simulator) = Simulator::get() else { return };
+    let workspace = Workspace::new();
     let run = finish(&mut simulator.command(&workspace, BENCH, &format!("run {TINY}"))).succeeds();
     assert_eq!(driver_calls(&workspace), ["upload pinned", "graph", "download pinned", "synchronise"].repeat(3));
     let row = &serde_json::from_str::<Value>(&run.stdout).unwrap()[0];
@@ -33,7 +34,8 @@ fn an_inference_is_one_graph_launch_one_synchronisation_and_no_allocation() {
 
 #[test]
 fn a_training_step_is_one_graph_launch_and_one_synchronisation_too() {
-    let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
+    let Some(simulator) = Simulator::get() else { return };
+    let workspace = Workspace::new();
     finish(&mut simulator.command(&workspace, BENCH, &format!("run --train {TINY}"))).succeeds();
     let mut calls = driver_calls(&workspace);
     calls.dedup();
@@ -44,7 +46,8 @@ fn a_training_step_is_one_graph_launch_and_one_synchronisation_too() {
 
 #[test]
 fn without_graphs_each_layer_is_a_named_range() {
-    let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
+    let Some(simulator) = Simulator::get() else { return };
+    let workspace = Workspace::new();
     finish(&mut simulator.command(&workspace, BENCH, &format!("run --no-graph --no-transfers {TINY}"))).succeeds();
     let calls = driver_calls(&workspace);
     assert!(calls.windows(3).any(|calls| calls == ["range backbone.layer2.0.conv2", "launch", "range end"]));
@@ -53,7 +56,8 @@ fn without_graphs_each_layer_is_a_named_range() {
 
 #[test]
 fn engines_are_timed_once_and_the_winner_is_remembered() {
-    let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
+    let Some(simulator) = Simulator::get() else { return };
+    let workspace = Workspace::new();
     let check_with = |knob: &str| {
         finish(simulator.command(&workspace, BENCH, "check twice --groups ops --tune").env("SIMULATOR_RIVAL", knob))
             .succeeds()
@@ -61,7 +65,8 @@ fn engines_are_timed_once_and_the_winner_is_remembered() {
     let check = || check_with("1");
     let losers = || logged(&workspace, "run cudnn 3") + logged(&workspace, "run cudnn 4");
     check();
-    let (lost, won) = (losers(), logged(&workspace, "run cudnn 5"));
+    let lost = losers();
+    let won = logged(&workspace, "run cudnn 5");
     let plans = workspace.text("cache/devices/plans.tsv");
     assert!(
         lost > 0
@@ -78,7 +83,8 @@ fn engines_are_timed_once_and_the_winner_is_remembered() {
 
 #[test]
 fn auto_is_f16_for_inference_on_jetson_orin() {
-    let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
+    let Some(simulator) = Simulator::get() else { return };
+    let workspace = Workspace::new();
     workspace.ships("data", &[("a", 1)]);
     workspace.model("model", &["a", "b"]);
     for (capability, precision) in [("87", "precision: f16"), ("90", "precision: bf16")] {
@@ -94,7 +100,8 @@ fn auto_is_f16_for_inference_on_jetson_orin() {
 
 #[test]
 fn a_profile_names_each_steps_kernels_and_is_timed_inside_a_graph() {
-    let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
+    let Some(simulator) = Simulator::get() else { return };
+    let workspace = Workspace::new();
     let run =
         finish(&mut simulator.command(&workspace, BENCH, &format!("profile {TINY} {CEILINGS} --convolutions cudnn")))
             .succeeds();
@@ -118,7 +125,8 @@ fn a_profile_names_each_steps_kernels_and_is_timed_inside_a_graph() {
 
 #[test]
 fn edited_kernels_are_compiled_and_bring_their_own_block_size() {
-    let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
+    let Some(simulator) = Simulator::get() else { return };
+    let workspace = Workspace::new();
     for (name, text) in SOURCES.iter().filter(|source| source.0.ends_with(".cu")) {
         let resized = ["128", "256", "512"]
             .iter()
@@ -156,7 +164,8 @@ fn edited_kernels_are_compiled_and_bring_their_own_block_size() {
 
 #[test]
 fn a_wrong_kernel_is_not_timed() {
-    let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
+    let Some(simulator) = Simulator::get() else { return };
+    let workspace = Workspace::new();
     let arguments =
         format!("kernels maxpool --device cuda --batch 1 --size 32 --repeats 1 --flush 1 --format json {CEILINGS}");
     let run = finish(simulator.command(&workspace, BENCH, &arguments).env("SIMULATOR_SKIP", "maximum_grad"))

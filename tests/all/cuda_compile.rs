@@ -57,7 +57,8 @@ fn signatures_come_from_the_compiled_module_and_errors_name_the_line() {
 
 #[test]
 fn memory_bound_kernels_move_16_bytes_at_a_time() {
-    let (Some(nvidia), workspace) = (nvidia_folder("disassembling the kernels"), Workspace::new()) else { return };
+    let Some(nvidia) = nvidia_folder("disassembling the kernels") else { return };
+    let workspace = Workspace::new();
     // What a kernel reads or writes only a little of, or gathers, may be narrow.
     let only_loads = ["sums", "gradient_sums", "squares"];
     let only_stores = ["fill", "augment"];
@@ -108,7 +109,8 @@ fn memory_bound_kernels_move_16_bytes_at_a_time() {
 /// Nor does the wait order a non-coherent load that follows it.
 #[test]
 fn kernels_that_start_early_touch_no_tensor_before_their_wait() {
-    let (Some(nvidia), workspace) = (nvidia_folder("disassembling the kernels"), Workspace::new()) else { return };
+    let Some(nvidia) = nvidia_folder("disassembling the kernels") else { return };
+    let workspace = Workspace::new();
     let mut checked = 0;
     for image in plain_images() {
         for cubin in image.cubins.iter().filter(|cubin| cubin.capability() >= 90) {
@@ -127,7 +129,8 @@ fn kernels_that_start_early_touch_no_tensor_before_their_wait() {
 
 #[test]
 fn tiles_use_the_tensor_cores_and_ask_for_their_weights_before_the_wait() {
-    let (Some(nvidia), workspace) = (nvidia_folder("disassembling the kernels"), Workspace::new()) else { return };
+    let Some(nvidia) = nvidia_folder("disassembling the kernels") else { return };
+    let workspace = Workspace::new();
     for tile in Tile::shipped() {
         let image = image_of(Unit::of_tile(tile));
         let is_int8 = tile.element == Element::U8;

@@ -18,7 +18,8 @@ fn decoys(workspace: &Workspace, names: &[&str]) {
 
 #[test]
 fn a_stub_driver_and_another_cudnn_on_the_systems_path_are_never_opened() {
-    let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
+    let Some(simulator) = Simulator::get() else { return };
+    let workspace = Workspace::new();
     decoys(&workspace, &["libcuda.so", "libcuda.so.1", "libcudnn.so", "libcudnn.so.9"]);
     let mut command = simulator.command(&workspace, BENCH, "check twice --groups ops");
     finish(command.env("LD_LIBRARY_PATH", workspace.path("decoys"))).succeeds();
@@ -27,7 +28,8 @@ fn a_stub_driver_and_another_cudnn_on_the_systems_path_are_never_opened() {
 
 #[test]
 fn the_real_cudnn_gets_its_own_parts() {
-    let (Some(nvidia), workspace) = (nvidia_folder("loading cuDNN"), Workspace::new()) else { return };
+    let Some(nvidia) = nvidia_folder("loading cuDNN") else { return };
+    let workspace = Workspace::new();
     decoys(&workspace, &["libcudnn.so", "libcudnn.so.9", "libcudnn_graph.so.9", "libcudnn_heuristic.so.9"]);
     let mut command = workspace.c2net_command("doctor");
     let doctor = finish(command.env("LD_LIBRARY_PATH", workspace.path("decoys"))).succeeds();
@@ -53,7 +55,8 @@ fn cudnn_is_found_in_conda_and_after_pip_install_user() {
 /// NVRTC keeps a cache only where there is a driver, and a compilation from it has no report.
 #[test]
 fn a_kernel_that_is_compiled_twice_has_its_registers_both_times() {
-    let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
+    let Some(simulator) = Simulator::get() else { return };
+    let workspace = Workspace::new();
     let nvidia = nvidia_folder("compiling at run time").unwrap();
     // This NVRTC behaves so, and leaves the rest to the real one.
     workspace.write("nvrtc/cached.c", include_str!("../simulator/caching_nvrtc.c"));
@@ -72,7 +75,8 @@ fn a_kernel_that_is_compiled_twice_has_its_registers_both_times() {
 
 #[test]
 fn only_training_and_f32_need_cudnn_and_they_say_so() {
-    let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
+    let Some(simulator) = Simulator::get() else { return };
+    let workspace = Workspace::new();
     workspace.ships("data", &[("a", 2), ("b", 2)]);
     workspace.model("model", &["a", "b"]);
     let run =

@@ -14,7 +14,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 fn model_tapes() -> Vec<Tape> {
-    let (cpu, mut tapes) = (Device::cpu(1).unwrap(), Vec::new());
+    let cpu = Device::cpu(1).unwrap();
+    let mut tapes = Vec::new();
     for (backbone, size) in
         [(Backbone::Resnet18, 128), (Backbone::Resnet34, 128), (Backbone::Resnet50, 224), (Backbone::Resnet101, 224)]
     {
@@ -63,12 +64,14 @@ fn every_convolution_has_a_plan_on_every_card() {
     // cuDNN runs no int8.
     let float_cases = small_cases(true).into_iter().filter(|case| !case.name.contains("int8"));
     let cases: Vec<_> = float_cases.map(|case| case.record(&cpu).unwrap().tape).collect();
-    let (models, stages) = (model_tapes(), stage_tapes());
+    let models = model_tapes();
+    let stages = stage_tapes();
     let cards: Vec<_> = std::fs::read_dir("tests/cards").unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(cards.len() >= 4);
     for card in cards {
         let planner = Planner::for_description(&std::fs::read_to_string(&card).unwrap()).unwrap();
-        let (card, planned) = (card.file_name().unwrap().display(), plans(&planner, &models));
+        let card = card.file_name().unwrap().display();
+        let planned = plans(&planner, &models);
         assert!(plans(&planner, &cases).len() > 50);
         let of_stages = plans(&planner, &stages);
         for plan in &of_stages {
@@ -84,10 +87,8 @@ fn every_convolution_has_a_plan_on_every_card() {
         assert!(of_stages.len() > 400, "{}", of_stages.len());
         let count = |wanted: &dyn Fn(&Plan) -> bool| planned.iter().filter(|plan| wanted(plan)).count();
         let fused = count(&|plan| matches!(plan.convolution.pass, Pass::Fused { .. }));
-        let (compiled, workspace) = (
-            count(&|plan| plan.engine.compiled_at_run_time),
-            planned.iter().map(|plan| plan.workspace_bytes).max().unwrap(),
-        );
+        let compiled = count(&|plan| plan.engine.compiled_at_run_time);
+        let workspace = planned.iter().map(|plan| plan.workspace_bytes).max().unwrap();
         let slow = count(&|plan| plan.convolution.dtype != DType::F32 && !plan.engine.tensor_cores);
         println!(
             "{card}: {} plans, {fused} fused, {compiled} compiled at run time, {slow} 16-bit without tensor cores, workspace to {} MiB",

@@ -9,7 +9,8 @@ use c2net::engine::device::cuda::signatures::signatures;
 use serde_json::Value;
 
 fn every_op_passes(order: &str) {
-    let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
+    let Some(simulator) = Simulator::get() else { return };
+    let workspace = Workspace::new();
     let checked = finish(
         simulator.command(&workspace, BENCH, "check --groups ops,tiles --device cuda").env("SIMULATOR_ORDER", order),
     )
@@ -35,7 +36,8 @@ fn every_op_with_threads_backwards() {
 
 #[test]
 fn a_whole_model_infers_and_trains_as_on_the_cpu() {
-    let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
+    let Some(simulator) = Simulator::get() else { return };
+    let workspace = Workspace::new();
     finish(&mut simulator.command(&workspace, BENCH, "check --groups tiny --timeout 600")).succeeds();
     let results: Value = serde_json::from_slice(&workspace.read("c2net-check.json")).unwrap();
     assert_eq!(results["cudnn_device_description"]["deviceName"], "simulated card");
@@ -44,7 +46,8 @@ fn a_whole_model_infers_and_trains_as_on_the_cpu() {
 
 #[test]
 fn check_goes_on_past_a_wrong_a_crashing_and_a_hanging_kernel() {
-    let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
+    let Some(simulator) = Simulator::get() else { return };
+    let workspace = Workspace::new();
     let mut command = simulator.command(&workspace, BENCH, "check elementwise --groups ops --timeout 5");
     command
         .env("SIMULATOR_SKIP", "f32x1::combine")
@@ -99,7 +102,8 @@ fn workspace_with_a_model() -> Workspace {
 
 #[test]
 fn auto_takes_a_card_that_passes_its_self_test_and_remembers_it() {
-    let (Some(simulator), workspace) = (Simulator::get(), workspace_with_a_model()) else { return };
+    let Some(simulator) = Simulator::get() else { return };
+    let workspace = workspace_with_a_model();
     let [first, second, cpu] =
         ["", "", "--device cpu"].map(|options| finish(&mut predict(simulator, &workspace, options)).succeeds());
     std::fs::copy(C2NET, workspace.path("host")).unwrap();
@@ -116,7 +120,8 @@ fn auto_takes_a_card_that_passes_its_self_test_and_remembers_it() {
 
 #[test]
 fn auto_passes_over_a_card_that_answers_wrongly_and_says_why() {
-    let (Some(simulator), workspace) = (Simulator::get(), workspace_with_a_model()) else { return };
+    let Some(simulator) = Simulator::get() else { return };
+    let workspace = workspace_with_a_model();
     for phrase in ["failed its self-test", "remembered"] {
         let run = finish(predict(simulator, &workspace, "").env("SIMULATOR_SKIP", "linear")).succeeds();
         assert!(run.stderr.contains("device: cpu") && run.stderr.contains(phrase), "{}", run.stderr);
@@ -129,7 +134,8 @@ fn auto_passes_over_a_card_that_answers_wrongly_and_says_why() {
 
 #[test]
 fn the_train_command_on_the_card_follows_the_cpu() {
-    let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
+    let Some(simulator) = Simulator::get() else { return };
+    let workspace = Workspace::new();
     workspace.ships("data", &[("a", 3), ("b", 3)]);
     workspace.model("start", &["a", "b"]);
     let options = "--init start --batch 2 --epochs 1 --val-fraction 0 --precision f32 --optimizer sgd --lr 1e-5";
@@ -156,7 +162,8 @@ fn the_train_command_on_the_card_follows_the_cpu() {
 
 #[test]
 fn cuda_never_falls_back() {
-    let (Some(simulator), workspace) = (Simulator::get(), workspace_with_a_model()) else { return };
+    let Some(simulator) = Simulator::get() else { return };
+    let workspace = workspace_with_a_model();
     for (variable, value, device, phrase) in [
         ("SIMULATOR_CAPABILITY", "75", "cuda", "sm_80 or later"),
         ("SIMULATOR_DRIVER", "11080", "cuda", "12.0 is needed"),
@@ -184,7 +191,8 @@ fn a_broken_capture_is_tried_again_and_then_done_without() {
 /// The stem's result overflows f16 and is infinite, and the next layer's sums are then NaN.
 #[test]
 fn an_overflow_in_f16_is_an_error_on_every_path() {
-    let (Some(simulator), workspace) = (Simulator::get(), workspace_with_a_model()) else { return };
+    let Some(simulator) = Simulator::get() else { return };
+    let workspace = workspace_with_a_model();
     let model = workspace.model("model", &["a", "b"]);
     let norm = model.parameters().iter().find(|parameter| parameter.name().starts_with("backbone.bn1.weight")).unwrap();
     let mut affine = norm.state.to_vec::<f32>().unwrap();

@@ -23,7 +23,8 @@ fn numbers(text: &str) -> Vec<usize> {
 
 /// ResNet-50's layers, as the files of measurements name them.
 fn measured_shapes(head_filters: usize) -> Vec<Vec<usize>> {
-    let (mut side, mut channels) = (56, 64);
+    let mut side = 56;
+    let mut channels = 64;
     let mut shapes = vec![vec![side, 3, 64, 7, 2, 0, 1]];
     for (width, blocks) in [(64, 3), (128, 4), (256, 6), (512, 3)] {
         for block in 0..blocks {
@@ -47,7 +48,9 @@ fn measured_launches(file: &str, batch: usize) -> Vec<String> {
     let best: HashMap<Vec<usize>, Vec<usize>> = lines.map(|line| (line[..7].to_vec(), line[7..].to_vec())).collect();
     let is_hopper = file.starts_with("hopper");
     let launch = |shape: Vec<usize>| {
-        let (t, pixels, filters) = (&best[&shape], batch * shape[0] * shape[0], shape[2]);
+        let t = &best[&shape];
+        let pixels = batch * shape[0] * shape[0];
+        let filters = shape[2];
         let sizes = |count: usize| t[..count].iter().map(usize::to_string).collect::<Vec<_>>().join("x");
         if shape[3] == 7 {
             let blocks = (batch * 56_usize.div_ceil(t[0]) * 56_usize.div_ceil(t[1])).min(132 * t[3]);
@@ -68,7 +71,8 @@ fn measured_launches(file: &str, batch: usize) -> Vec<String> {
 
 #[test]
 fn resnet50_on_an_h100_gets_the_tiles_and_grids_that_were_measured() {
-    let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
+    let Some(simulator) = Simulator::get() else { return };
+    let workspace = Workspace::new();
     for (batch, file) in [(1, "latency-1"), (16, "hopper-16"), (256, "hopper-256")] {
         workspace.write("simulator.log", "");
         let arguments =
@@ -171,7 +175,8 @@ fn basic_blocks_and_a_head_of_another_size_agree_with_the_cpu_on_every_path() {
 }
 
 fn problems(architecture: Architecture, dtype: DType, batch: usize) -> Vec<Problem> {
-    let (size, cpu) = (architecture.size, Device::cpu(1).unwrap());
+    let size = architecture.size;
+    let cpu = Device::cpu(1).unwrap();
     let mut tape = Tape::new();
     let pixels = tape.input(Spec::new(DType::U8, &[batch, size, size, 3]));
     let mut model = Model::random(architecture, &cpu, 0).unwrap();
@@ -219,7 +224,8 @@ fn every_tile_fits_its_samples() {
 
 #[test]
 fn the_simulator_catches_planted_faults() {
-    let (Some(simulator), workspace) = (Simulator::get(), Workspace::new()) else { return };
+    let Some(simulator) = Simulator::get() else { return };
+    let workspace = Workspace::new();
     let first = |wanted: fn(Form) -> bool| Tile::shipped().into_iter().find(|tile| wanted(tile.form)).unwrap();
     let latency = first(|form| matches!(form, Form::Latency(_)));
     let hopper = first(|form| matches!(form, Form::Hopper(_)));

@@ -15,7 +15,8 @@ struct Station {
 
 impl Station {
     fn new() -> Option<Self> {
-        let (simulator, workspace) = (Simulator::get()?, Workspace::new());
+        let simulator = Simulator::get()?;
+        let workspace = Workspace::new();
         workspace.ships("data", &[("a", 1)]);
         workspace.model("model", &["a", "b"]);
         Some(Self { simulator, workspace })

@@ -95,7 +95,8 @@ fn a_turned_copy_stays_with_its_original() {
 
 #[test]
 fn class_names_read_as_people_save_them() {
-    let (workspace, folders) = (Workspace::new(), ["0", "1"].map(String::from));
+    let workspace = Workspace::new();
+    let folders = ["0", "1"].map(String::from);
     let names = |bytes: &[u8]| {
         workspace.write("names.csv", bytes);
         read_class_names(&workspace.path("names.csv"), &folders).map_err(|error| error.to_string())

@@ -85,7 +85,8 @@ fn a_busy_or_stalled_hub_is_tried_again_and_only_the_hub_gets_the_token() {
 
 #[test]
 fn a_hub_that_stays_down_a_proxy_and_being_offline_each_end_in_an_error() {
-    let (workspace, hub) = (Workspace::new(), server(|_, _| response("503 Unavailable\r\nretry-after: 0", b"")));
+    let workspace = Workspace::new();
+    let hub = server(|_, _| response("503 Unavailable\r\nretry-after: 0", b""));
     assert_eq!(prepare(&workspace, &hub, "").fails(1, &["503"]).stderr.matches("trying again").count(), 3);
     finish(command(&workspace, &hub, "").env("HF_HUB_OFFLINE", "1")).fails(1, &["HF_HUB_OFFLINE is set"]);
     let proxy = server(|_, _| response("418 Proxy", b""));
@@ -107,7 +108,8 @@ fn the_manifest_has_both_sets_of_weights_for_every_backbone() {
 
 #[test]
 fn a_download_that_fails_its_pinned_checksum_is_not_kept() {
-    let (workspace, hub) = (Workspace::new(), hub(b"something else".to_vec()));
+    let workspace = Workspace::new();
+    let hub = hub(b"something else".to_vec());
     prepare(&workspace, &hub, "--backbone resnet18")
         .fails(1, &["cannot download", "its SHA-256 is", "--pretrained FILE"]);
     assert_eq!(workspace.path("cache/weights").read_dir().unwrap().count(), 0);

@@ -41,7 +41,8 @@ impl Perceptron {
 fn two_networks_train_against_each_other() {
     const BATCH: usize = 64;
     let device = Device::cpu(1).unwrap();
-    let (generator, critic) = (Perceptron::new(&device, 1), Perceptron::new(&device, 2));
+    let generator = Perceptron::new(&device, 1);
+    let critic = Perceptron::new(&device, 2);
     let rule = Rule::AdamW { betas: [0.5, 0.999], epsilon: 1e-8, decay: 0.0 };
     let mut players = [&critic, &generator].map(|player| {
         let mut tape = Tape::new();
@@ -49,7 +50,8 @@ fn two_networks_train_against_each_other() {
         let [noise, spread] = [0, 1].map(|stream| tape.uniform(key, stream, &[BATCH, 2]).unwrap());
         // Real points are uniform on the square from (2, 2) to (3, 3).
         let corner = tape.fill(2.0, &[BATCH, 2]);
-        let (real, fake) = (tape.add(corner, spread).unwrap(), generator.apply(&mut tape, noise));
+        let real = tape.add(corner, spread).unwrap();
+        let fake = generator.apply(&mut tape, noise);
         let mut judged = |points, labels| {
             let logits = critic.apply(&mut tape, points);
             tape.cross_entropy(logits, labels, 0.0).unwrap()
@@ -99,7 +101,8 @@ fn two_networks_train_against_each_other() {
 fn gradients_sum_over_uses_and_stop_at_detach() {
     let mut tape = Tape::new();
     let x = tape.input(Spec::f32(&[]));
-    let (used, blocked) = (tape.combine(x, x, [2.0, 3.0]).unwrap(), tape.convert(x, 100.0, DType::F32).unwrap());
+    let used = tape.combine(x, x, [2.0, 3.0]).unwrap();
+    let blocked = tape.convert(x, 100.0, DType::F32).unwrap();
     let loss = tape.combine(used, blocked.detach(), [1.0, 1.0]).unwrap();
     let gradient = tape.backward(loss, &[x]).unwrap()[0];
     let outputs = [loss, gradient].map(|output| tape.output(output));
@@ -113,7 +116,8 @@ fn gradients_sum_over_uses_and_stop_at_detach() {
 fn a_session_follows_the_weights_as_they_train() {
     let model =
         Model::patterned(Architecture::numbered(4, Backbone::Resnet18, 32), &Device::cpu(2).unwrap(), 0).unwrap();
-    let (chips, session) = (probe::chips(2, 32, 0), || Session::new(&model, SessionOptions::default()).unwrap());
+    let chips = probe::chips(2, 32, 0);
+    let session = || Session::new(&model, SessionOptions::default()).unwrap();
     let logits = |session: &mut Session| {
         let mut logits = [0.0; 8];
         session.classify(&chips, &mut logits).map(|()| logits).unwrap()
@@ -152,8 +156,10 @@ fn inference_folds_every_norm_that_follows_a_convolution_and_drops_dead_ops() {
 
 #[test]
 fn misuse_is_an_error_that_names_the_op() {
-    let (device, mut tape) = (Device::cpu(1).unwrap(), Tape::new());
-    let (x, filter) = (tape.input(Spec::f32(&[1, 4, 4, 3])), tape.input(Spec::f32(&[8, 3, 3, 5])));
+    let device = Device::cpu(1).unwrap();
+    let mut tape = Tape::new();
+    let x = tape.input(Spec::f32(&[1, 4, 4, 3]));
+    let filter = tape.input(Spec::f32(&[8, 3, 3, 5]));
     assert_eq!(
         tape.conv(x, filter, 1, 1).unwrap_err().to_string(),
         "conv: expected f32[8, 3, 3, 3], found f32[8, 3, 3, 5]"
@@ -168,8 +174,10 @@ fn misuse_is_an_error_that_names_the_op() {
 
 #[test]
 fn a_gradient_through_weights_that_have_since_changed_is_refused() {
-    let (network, mut tape) = (Perceptron::new(&Device::cpu(1).unwrap(), 0), Tape::new());
-    let (x, labels) = (tape.input(Spec::f32(&[3, 2])), tape.input(Spec::new(DType::U32, &[3])));
+    let network = Perceptron::new(&Device::cpu(1).unwrap(), 0);
+    let mut tape = Tape::new();
+    let x = tape.input(Spec::f32(&[3, 2]));
+    let labels = tape.input(Spec::new(DType::U32, &[3]));
     let logits = network.apply(&mut tape, x);
     let loss = tape.cross_entropy(logits, labels, 0.0).unwrap();
     let optimizer = Optimizer::new(&network.parameters, Rule::Sgd { momentum: 0.0, decay: 0.0 }, 1.0, |_| 1.0).unwrap();

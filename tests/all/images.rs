@@ -39,7 +39,8 @@ fn formats_are_told_by_content_and_grey_repeats() {
 
 #[test]
 fn big_tiff_and_stray_bytes_in_a_jpeg_change_nothing() {
-    let (picture, mut big) = (noise(13, 7), std::io::Cursor::new(Vec::new()));
+    let picture = noise(13, 7);
+    let mut big = std::io::Cursor::new(Vec::new());
     tiff::encoder::TiffEncoder::new_big(&mut big)
         .unwrap()
         .write_image::<tiff::encoder::colortype::RGB8>(13, 7, &picture)
@@ -61,7 +62,8 @@ fn alpha_composites_onto_black() {
 
 #[test]
 fn exif_orientation_is_applied() {
-    let (picture, mut tagged) = (noise(24, 16), Vec::new());
+    let picture = noise(24, 16);
+    let mut tagged = Vec::new();
     let mut encoder = JpegEncoder::new(&mut tagged);
     encoder.set_exif_metadata(b"II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0\x06\0\0\0\0\0\0\0".into()).unwrap();
     encoder.encode_image(&picture).unwrap();
@@ -119,7 +121,8 @@ proptest! {
         let chip = letterbox(&RgbImage::from_pixel(width, height, [255, 7, 128].into()), size);
         let lit: Vec<usize> = (0..size * size).filter(|pixel| chip[3 * pixel..][..3] != [0; 3]).collect();
         prop_assert!(lit.iter().all(|pixel| chip[3 * pixel..][..3] == [255, 7, 128]));
-        let (first, last) = (lit[0], lit[lit.len() - 1]);
+        let first = lit[0];
+let last = lit[lit.len() - 1];
         for (start, end, side) in [(first % size, last % size, width), (first / size, last / size, height)] {
             let exact = f64::from(side) * size as f64 / f64::from(width.max(height));
             prop_assert!(((end + 1 - start) as f64 - exact.max(1.0)).abs() <= 0.5 && start.abs_diff(size - 1 - end) <= 1);

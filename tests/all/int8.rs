@@ -19,7 +19,8 @@ fn every_cpu() -> Vec<Device> {
 
 #[test]
 fn every_instruction_set_gives_the_same_bytes() {
-    let (devices, mut checked) = (every_cpu(), 0);
+    let devices = every_cpu();
+    let mut checked = 0;
     for case in small_cases(false).iter().filter(|case| case.name.contains("int8")) {
         let expected = case.results(&devices[0]).unwrap();
         assert!(devices.iter().all(|device| case.results(device).unwrap() == expected), "{}", case.name);
@@ -38,7 +39,8 @@ fn brightest_response(device: &Device, levels: [f32; 8]) -> u8 {
     let layer = QuantizedLayer { filter, steps, norm: [affine, running], stride: 1, padding: 0 };
     let y = tape.quantized_conv(x, &layer, None, Scale { step: 1000.0, signed: true }).unwrap().tensor;
     tape.output(y);
-    let (mut program, mut byte) = (Program::new(device, tape).unwrap(), [0]);
+    let mut program = Program::new(device, tape).unwrap();
+    let mut byte = [0];
     program.write(x.tensor, &[255_u8; 8]).unwrap();
     for (tensor, values) in [(filter, &levels[..]), (steps, &[1.0]), (affine, &[1.0, 0.0]), (running, &[0.0, 1.0])] {
         program.write(tensor, values).unwrap();
@@ -65,7 +67,8 @@ proptest! {
     #[test]
     fn any_filter_at_its_step_is_exact_and_keeps_five_bits(weights in prop::collection::vec(prop_oneof![-1.0..1.0_f32, Just(0.7), Just(0.0)], 16), power in -40..20) {
         let weights: Vec<f32> = weights.iter().map(|weight| weight * 2.0_f32.powi(power)).collect();
-        let (step, largest) = (finest_step(&weights), weights.iter().fold(1e-18, |largest, weight| weight.abs().max(largest)));
+        let step = finest_step(&weights);
+let largest = weights.iter().fold(1e-18, |largest, weight| weight.abs().max(largest));
         let levels: Vec<i8> = weights.iter().map(|&weight| level(weight, step)).collect();
         prop_assert!(is_exact(&levels) && step < largest / 31.0);
         prop_assert!(weights.iter().zip(levels).all(|(weight, level)| (weight - step * f32::from(level)).abs() <= 0.501 * step));
@@ -107,8 +110,10 @@ fn a_quantized_model_is_small_and_near_and_auto_never_quantizes() {
 
 #[test]
 fn a_file_that_could_saturate_or_lacks_a_step_is_refused() {
-    let (workspace, filter) = (with_quantized_model(), "backbone.layer2.0.conv1.weight");
-    let (good, steps) = (workspace.read("small"), format!("{filter}_step"));
+    let workspace = with_quantized_model();
+    let filter = "backbone.layer2.0.conv1.weight";
+    let good = workspace.read("small");
+    let steps = format!("{filter}_step");
     for (bytes, cause) in [
         (edited(&good, |tensors, _| tensors.get_mut(filter).unwrap().2.fill(100)), "could saturate"),
         (edited(&good, |tensors, _| tensors.get_mut(&steps).unwrap().2.fill(0)), "must be above zero"),
@@ -125,7 +130,8 @@ fn a_file_that_could_saturate_or_lacks_a_step_is_refused() {
 
 #[test]
 fn format_2_models_are_written_as_ever_and_survive_a_round_trip() {
-    let (workspace, cpu) = (Workspace::new(), Device::cpu(2).unwrap());
+    let workspace = Workspace::new();
+    let cpu = Device::cpu(2).unwrap();
     probe::model(Architecture::numbered(2, Backbone::Resnet18, 32), &cpu, Precision::Int8)
         .unwrap()
         .save(&workspace.path("model"))
@@ -148,8 +154,8 @@ fn format_2_models_are_written_as_ever_and_survive_a_round_trip() {
 #[test]
 fn on_cuda_an_int8_file_runs_in_int8() {
     let Some(simulator) = Simulator::get() else { return };
-    let (workspace, arguments) =
-        (with_quantized_model(), "predict small data/test/b/0.png --device cuda --format jsonl --logits");
+    let workspace = with_quantized_model();
+    let arguments = "predict small data/test/b/0.png --device cuda --format jsonl --logits";
     let answered = finish(&mut simulator.command(&workspace, C2NET, arguments)).succeeds();
     assert!(answered.stderr.contains("precision: int8"));
     let found: Vec<f32> = serde_json::from_value(answered.json_lines()[0]["logits"].clone()).unwrap();

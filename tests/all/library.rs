@@ -26,8 +26,8 @@ fn session(max_batch: usize) -> Session {
 
 /// The answers, and the probabilities, logits, embeddings and attention.
 fn everything(count: usize, call: impl FnOnce(&mut Results<'_>) -> Result<()>) -> (Vec<Answer>, [Vec<f32>; 4]) {
-    let (mut answers, mut rows) =
-        (vec![Answer::default(); count], [3, 3, 256, 16].map(|length| vec![0.0; count * length]));
+    let mut answers = vec![Answer::default(); count];
+    let mut rows = [3, 3, 256, 16].map(|length| vec![0.0; count * length]);
     let [probabilities, logits, embeddings, attention] = &mut rows;
     call(&mut Results { answers: &mut answers, probabilities, logits, embeddings, attention }).unwrap();
     (answers, rows)
@@ -59,7 +59,8 @@ proptest! {
     ) {
         let layout = FrameLayout { format, width: 70, height: 50, stride: 70 * format.pixel_bytes() + padding };
         let pixels: Vec<u8> = (0..layout.bytes().unwrap()).map(|index| Stream::new(0).bits(index) as u8 | 1).collect();
-        let (frame, mut session) = (Frame { pixels: &pixels, layout }, session(5));
+        let frame = Frame { pixels: &pixels, layout };
+let mut session = session(5);
         let files: Vec<_> = boxes.iter().map(|&[x, y, width, height]| encode(&picture_of(&frame).crop_imm(x, y, width, height), ImageFormat::Png)).collect();
         let regions: Vec<_> = boxes.iter().map(|numbers| numbers.map(f64::from)).map(|[x, y, width, height]| Region { x, y, width, height }).collect();
         let raw = everything(boxes.len(), |results| session.classify(&frame, &regions, results));
@@ -149,7 +150,8 @@ fn training_calibrates_on_held_out_images_and_the_answers_use_it() {
 
 #[test]
 fn onnx_runtime_gives_our_logits() {
-    let (workspace, cpu) = (Workspace::new(), Device::cpu(2).unwrap());
+    let workspace = Workspace::new();
+    let cpu = Device::cpu(2).unwrap();
     let names = Some(["tug", "a \"liner\"", "舰"].map(String::from).into());
     for architecture in [
         Architecture { class_names: names, ..Architecture::numbered(3, Backbone::Resnet50, 97) },

@@ -130,11 +130,13 @@ fn each_kind_of_bad_file_says_what_it_is() {
 
 #[test]
 fn an_opened_model_answers_as_a_loaded_one_and_never_mixes_two_files() {
-    let (workspace, cpu) = (Workspace::new(), Device::cpu(2).unwrap());
+    let workspace = Workspace::new();
+    let cpu = Device::cpu(2).unwrap();
     workspace.model("model", &["a", "b"]);
     let [loaded, opened] = [Model::load, Model::open].map(|read| read(&workspace.path("model"), &cpu).unwrap());
     let answer = |model: &Model| {
-        let (mut workload, mut logits) = (Workload::new(model, Work::Inference, Precision::F32, 1)?, [0.0; 2]);
+        let mut workload = Workload::new(model, Work::Inference, Precision::F32, 1)?;
+        let mut logits = [0.0; 2];
         Session::new(model, SessionOptions::default())?.classify(&probe::chips(1, 32, 0), &mut logits)?;
         c2net::Result::Ok((logits, workload.program()?.memory_bytes()))
     };
@@ -149,7 +151,8 @@ fn an_opened_model_answers_as_a_loaded_one_and_never_mixes_two_files() {
 
 #[test]
 fn backbones_load_in_any_float_type_but_not_from_another_depth() {
-    let (workspace, cpu) = (Workspace::new(), Device::cpu(1).unwrap());
+    let workspace = Workspace::new();
+    let cpu = Device::cpu(1).unwrap();
     let stem = |model: &Model| model.parameters().iter().next().unwrap().state.to_vec::<f32>().unwrap();
     let source = workspace.model("model", &["a", "b"]);
     let target = Model::random(source.architecture().clone(), &cpu, 1).unwrap();

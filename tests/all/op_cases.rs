@@ -105,7 +105,8 @@ fn results_do_not_depend_on_the_thread_count() {
 
 #[test]
 fn whole_models_in_bf16_and_on_portable_kernels_stay_near_f32() {
-    let (cpu, portable) = (Device::cpu(2).unwrap(), Device::cpu_with(2, Isa::Portable).unwrap());
+    let cpu = Device::cpu(2).unwrap();
+    let portable = Device::cpu_with(2, Isa::Portable).unwrap();
     for (precision, device) in [(Precision::Bf16, &cpu), (Precision::F32, &portable)] {
         for steps in [0, 2] {
             let model = WholeModel {

@@ -24,7 +24,8 @@ fn fold(gradient: Vec<f32>) -> Vec<f32> {
     if gradient.len() <= BUCKETS {
         return gradient;
     }
-    let (signs, mut buckets) = (Stream::new(0).named("signs"), [0.0; BUCKETS]);
+    let signs = Stream::new(0).named("signs");
+    let mut buckets = [0.0; BUCKETS];
     for (index, value) in gradient.into_iter().enumerate() {
         buckets[index % BUCKETS] += f64::from(if signs.uniform(index) < 0.5 { -value } else { value });
     }
@@ -40,8 +41,11 @@ fn agrees(name: &str) {
     let file = TensorFile::open(&folder.join(format!("{name}.safetensors"))).unwrap();
     let expected = |name: &str| file.tensor(name, file.shape(name).unwrap()).unwrap();
     let About { model, labels, seed, folded, nudges } = file.about("fixture").unwrap();
-    let (size, labels, device) = (model.size, labels.repeat(2), Device::cpu(2).unwrap());
-    let (views, model) = (labels.len(), Model::patterned(model, &device, seed).unwrap());
+    let size = model.size;
+    let labels = labels.repeat(2);
+    let device = Device::cpu(2).unwrap();
+    let views = labels.len();
+    let model = Model::patterned(model, &device, seed).unwrap();
     for (name, channel, value) in nudges {
         let affine = model
             .parameters()
@@ -63,9 +67,11 @@ fn agrees(name: &str) {
     let logit_error = distance(&logits, &expected("logits"));
     assert!(logit_error <= 1e-4, "logits are off by {logit_error}");
 
-    let (mut tape, noise_spec) = (Tape::new(), Spec::f32(&model.noise_shape(views)));
+    let mut tape = Tape::new();
+    let noise_spec = Spec::f32(&model.noise_shape(views));
     let pixels = tape.input(Spec::new(DType::U8, &[views, size, size, 3]));
-    let (label_input, noise) = (tape.input(Spec::new(DType::U32, &[views])), tape.input(noise_spec.clone()));
+    let label_input = tape.input(Spec::new(DType::U32, &[views]));
+    let noise = tape.input(noise_spec.clone());
     let images = tape.views(pixels, None, NORMALISATION, DType::F32).unwrap();
     let losses = model.losses(&mut tape, images, label_input, noise, Default::default()).unwrap();
     let total = losses.total(&mut tape).unwrap();
@@ -107,8 +113,10 @@ fn agrees(name: &str) {
 
 pub fn assert_gradients_match(model: &str, by_name: BTreeMap<&String, Vec<f32>>, file: &TensorFile, folded: bool) {
     let expected = |name: &str| file.tensor(name, file.shape(name).unwrap()).unwrap();
-    let (norms, mut their_gradients) = (expected("norms"), expected("gradients").into_iter());
-    let (global_norm, mut worst) = (length(norms.clone()), (0.0, ""));
+    let norms = expected("norms");
+    let mut their_gradients = expected("gradients").into_iter();
+    let global_norm = length(norms.clone());
+    let mut worst = (0.0, "");
     assert_eq!(by_name.len(), norms.len());
     for ((name, ours), norm) in by_name.into_iter().zip(norms) {
         let ours = if folded { fold(ours) } else { ours };

@@ -13,8 +13,8 @@ fn it_pictures_the_mistakes_and_names_a_turned_copy_of_a_training_image() {
     workspace.write("data/test/a/<copy>.jpg", encode(&turned, ImageFormat::Jpeg));
     workspace.model("model", &["a", "<b>"]);
     let scores = &workspace.c2net("eval model data --json --report page.html").succeeds().json_lines()[0];
-    let (page, wrong) =
-        (workspace.text("page.html"), [(0, 1), (1, 0)].map(|(a, b)| scores["confusion"][a][b].as_u64().unwrap()));
+    let page = workspace.text("page.html");
+    let wrong = [(0, 1), (1, 0)].map(|(a, b)| scores["confusion"][a][b].as_u64().unwrap());
     let section = |title: &str| page.split_once(&format!("<h3>{title}")).unwrap().1.split("<h3>").next().unwrap();
 
     assert_eq!(section("Embeddings").matches("<circle").count(), 9);

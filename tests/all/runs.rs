@@ -18,7 +18,8 @@ fn nothing_replaces_a_finished_model() {
     workspace.ships("other", &[("a", 3), ("b", 3)]);
     let train = |data: &str| workspace.c2net(&format!("train {data} --out run {TINY} --resume"));
     train("data").succeeds();
-    let (model, checkpoint) = (workspace.read("run/model.safetensors"), workspace.read("run/checkpoint.safetensors"));
+    let model = workspace.read("run/model.safetensors");
+    let checkpoint = workspace.read("run/checkpoint.safetensors");
     fs::remove_file(workspace.path("run/checkpoint.safetensors")).unwrap();
     train("other").fails(1, &["is not the data of the finished model"]);
     assert!(train("data").succeeds().stderr.contains("stays as it is"));

@@ -130,7 +130,8 @@ impl Workspace {
             let hull = [0, 1, 2].map(|channel| 255 * (Stream::new(1).named(class).bits(channel) & 1) as u8);
             for index in 0..*count {
                 let stream = Stream::new(index as u64).named(folder).named(class);
-                let (left, top) = (stream.bits(0) as u32 % 20, stream.bits(1) as u32 % 16);
+                let left = stream.bits(0) as u32 % 20;
+                let top = stream.bits(1) as u32 % 16;
                 let picture = RgbImage::from_fn(48, 32, |x, y| {
                     let on_hull = (left..left + 28).contains(&x) && (top..top + 16).contains(&y);
                     if on_hull {
@@ -158,8 +159,9 @@ pub fn encode(picture: &DynamicImage, format: ImageFormat) -> Vec<u8> {
     let mut bytes = std::io::Cursor::new(Vec::new());
     if format == ImageFormat::Tiff {
         use tiff::encoder::{TiffEncoder, colortype};
-        let (mut encoder, (width, height)) =
-            (TiffEncoder::new(&mut bytes).unwrap(), (picture.width(), picture.height()));
+        let mut encoder = TiffEncoder::new(&mut bytes).unwrap();
+        let width = picture.width();
+        let height = picture.height();
         match picture.as_luma8() {
             Some(grey) => encoder.write_image::<colortype::Gray8>(width, height, grey).unwrap(),
             None => encoder.write_image::<colortype::RGB8>(width, height, &picture.to_rgb8()).unwrap(),

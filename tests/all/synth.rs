@@ -66,7 +66,8 @@ fn chips(workspace: &Workspace, out: &str) -> Vec<(HashMap<String, String>, RgbI
     let open = |path: &String| image::open(workspace.path(out).join(path)).unwrap();
     let rows = csv::Reader::from_path(workspace.path(out).join("poses.csv")).unwrap().into_deserialize();
     let with_pictures = |row: HashMap<String, String>| {
-        let (image, mask) = (open(&row["image"]).into_rgb8(), open(&row["mask"]).into_luma8());
+        let image = open(&row["image"]).into_rgb8();
+        let mask = open(&row["mask"]).into_luma8();
         (row, image, mask)
     };
     rows.map(Result::unwrap).map(with_pictures).collect()
@@ -99,7 +100,8 @@ fn each_format_gives_the_same_ship_on_its_heading_and_under_its_mask() {
         // Neither sea nor foam is ever redder or greener than it is blue.
         let painted = |&Rgb([red, green, blue]): &Rgb<u8>| red.max(green) > blue.saturating_add(60);
         let pairs = || image.pixels().zip(mask.iter()).map(|(pixel, &level)| (painted(pixel), level == 255));
-        let (both, either) = (pairs().filter(|(a, b)| a & b).count(), pairs().filter(|(a, b)| a | b).count());
+        let both = pairs().filter(|(a, b)| a & b).count();
+        let either = pairs().filter(|(a, b)| a | b).count();
         assert!(10 * both > 8 * either && mask.iter().all(|level| [0, 255].contains(level)), "{both} of {either}");
     }
 }
@@ -198,7 +200,8 @@ fn meshes_as_exporters_write_them_give_the_same_ship() {
         workspace.c2net(&format!("synth render {mesh} --out out --count 2 --size 48")).succeeds();
         chips(&workspace, "out").into_iter().map(|(_, image, _)| image).collect::<Vec<_>>()
     };
-    let (clean, text) = (render("obj/wedge.obj"), workspace.text("obj/wedge.obj"));
+    let clean = render("obj/wedge.obj");
+    let text = workspace.text("obj/wedge.obj");
     let text = text
         .replace("\u{feff}mtllib ", "mtllib spare.mtl ")
         .replace("\nf ", "\nf \\\r\n  ")

@@ -67,7 +67,8 @@ fn a_stage_changes_its_own_region_and_no_other_pixel_at_any_size() {
 
 #[test]
 fn a_mask_means_the_same_however_it_was_saved() {
-    let (workspace, on_ship) = (with_models(), |x: u32, y: u32| (96..248).contains(&x) && (32..64).contains(&y));
+    let workspace = with_models();
+    let on_ship = |x: u32, y: u32| (96..248).contains(&x) && (32..64).contains(&y);
     let grey = |ship: u8| GrayImage::from_fn(361, 97, |x, y| Luma([ship * u8::from(on_ship(x + y / 8 * 3, y))]));
     let one = grey(1);
     workspace.write("chip.png", png(speckled(361, 97, 1)));
@@ -176,8 +177,8 @@ fn each_trainer_resumes_to_the_same_bits_with_its_rate_falling_and_its_pool_full
 fn the_harmonizer_reads_the_layout_of_iharmony4() {
     let workspace = Workspace::new();
     for number in 0..4 {
-        let (real, mask) =
-            (speckled(50, 40, number), GrayImage::from_fn(50, 40, |x, _| Luma([255 * u8::from(x < 10)])));
+        let real = speckled(50, 40, number);
+        let mask = GrayImage::from_fn(50, 40, |x, _| Luma([255 * u8::from(x < 10)]));
         let composite =
             RgbImage::from_fn(50, 40, |x, y| real[(x, y)].0.map(|level| level + 10 * u8::from(x < 10)).into());
         workspace.write(&format!("all/HSea/real_images/d_{number}.jpg"), png(real));
@@ -202,7 +203,8 @@ fn the_harmonizer_reads_the_layout_of_iharmony4() {
 
 #[test]
 fn each_trainer_on_the_simulated_card_follows_the_cpu() {
-    let (Some(simulator), workspace) = (Simulator::get(), with_renders(2)) else { return };
+    let Some(simulator) = Simulator::get() else { return };
+    let workspace = with_renders(2);
     for (stage, options) in [("segmenter", ""), ("aligner", "--renders data"), ("harmonizer", "")] {
         let [on_card, on_cpu] = ["cuda", "cpu"].map(|device| {
             // Three steps, because CUDA's first is eager, its second captures a graph and its third replays it.

@@ -59,7 +59,8 @@ fn inputs(stage: Stage, seed: u64) -> Vec<Vec<f32>> {
 }
 
 fn picture(stage: Stage, runner: &Runner, inputs: &[Vec<f32>]) -> Vec<u8> {
-    let (colours, side) = (inputs[0][..3 * SIZE * SIZE].iter(), SIZE as u32);
+    let colours = inputs[0][..3 * SIZE * SIZE].iter();
+    let side = SIZE as u32;
     let image = RgbImage::from_raw(
         side,
         side,
@@ -84,9 +85,10 @@ fn agrees(stage: Stage) {
     for (preset, name) in [(Preset::Small, "small"), (Preset::Paper, "paper")] {
         let name = format!("{}-{name}", stage.name());
         let file = TensorFile::open(format!("tests/reference/fixtures/{name}.safetensors").as_ref()).unwrap();
-        let (expected, About { seed }) =
-            (|name: &str| file.tensor(name, file.shape(name).unwrap()).unwrap(), file.about("fixture").unwrap());
-        let ((model, mut learner), inputs) = (patterned(stage, preset, seed), inputs(stage, seed));
+        let expected = |name: &str| file.tensor(name, file.shape(name).unwrap()).unwrap();
+        let About { seed } = file.about("fixture").unwrap();
+        let (model, mut learner) = patterned(stage, preset, seed);
+        let inputs = inputs(stage, seed);
 
         let found = picture(stage, &Runner::new(&model, Precision::F32).unwrap(), &inputs);
         // A level that is near a tie may round either way.
@@ -102,7 +104,8 @@ fn agrees(stage: Stage) {
         }
 
         // After one step, Adam's first moment is the gradient times 1 − β.
-        let (mut gradients, share) = (BTreeMap::new(), if stage == Stage::Segmenter { 0.1 } else { 0.5 });
+        let mut gradients = BTreeMap::new();
+        let share = if stage == Stage::Segmenter { 0.1 } else { 0.5 };
         for tensor in learner.tensors().unwrap().into_iter().filter(|tensor| tensor.name().starts_with("moment1.")) {
             let values: Vec<f32> = tensor.state.to_vec::<f32>().unwrap().iter().map(|moment| moment / share).collect();
             gradients.extend(tensor.to_pieces(&values).into_iter().map(|(piece, values)| (&piece.name, values)));

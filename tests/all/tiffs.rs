@@ -44,13 +44,15 @@ fn windows_are_parts_of_the_whole(workspace: &Workspace) {
         "palette-tiles.tif",
         "jpeg-full-chroma-tiles.tif",
     ] {
-        let (scene, reading) = (Scene::open(&workspace.path(name)).unwrap(), Reading::default());
+        let scene = Scene::open(&workspace.path(name)).unwrap();
+        let reading = Reading::default();
         let whole = scene.read(scene.whole(), &reading).unwrap();
         let part = scene.read(Window { x: 29, y: 13, width: 16, height: 24 }, &reading).unwrap();
         assert!(part == image::imageops::crop_imm(&whole, 29, 13, 16, 24).to_image(), "{name}");
     }
     for name in ["tall-None-False.tif", "tall-lzw-True.tif", "tall-zlib-False.tif", "tall-zstd-True.tif"] {
-        let (scene, reading) = (Scene::open(&workspace.path(name)).unwrap(), Reading::default());
+        let scene = Scene::open(&workspace.path(name)).unwrap();
+        let reading = Reading::default();
         let whole = decode(&workspace.path(name), &reading).unwrap();
         // Upwards, so that the streams must start again.
         for y in [1400, 1080, 3] {

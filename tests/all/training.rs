@@ -100,7 +100,8 @@ fn a_run_killed_at_any_moment_resumes_to_the_same_bits() {
     let workspace = workspace();
     let started = Instant::now();
     workspace.c2net(&train("whole", "--epochs 3")).succeeds();
-    let (whole_run, resume) = (started.elapsed(), train("broken", "--epochs 3 --resume --threads 3"));
+    let whole_run = started.elapsed();
+    let resume = train("broken", "--epochs 3 --resume --threads 3");
     let kill = |mut child: Child| child.kill().and_then(|()| child.wait()).unwrap();
 
     // While a checkpoint is half written.

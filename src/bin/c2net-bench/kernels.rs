@@ -152,7 +152,8 @@ pub fn run(args: &Args, common: &Common) -> Result<ExitCode> {
     let only_infers = args.stage.is_none() && matches!(common.device.precision()?, Precision::F16 | Precision::Int8);
     let kernels = if only_infers { Kernels::Own } else { Kernels::Cudnn };
     let device = common.open(common.cuda_options()?, kernels)?;
-    let (dtype, batch) = (common.device.precision()?.for_inference(&device)?, args.batch.map_or(16, usize::from));
+    let dtype = common.device.precision()?.for_inference(&device)?;
+    let batch = args.batch.map_or(16, usize::from);
     let wanted = |name: &str| name.to_lowercase().contains(&args.filter.as_deref().unwrap_or("").to_lowercase());
     let mut cases = match args.stage {
         Some(stage) => tape_cases(stage.name(), tapes(stage, args.preset, dtype, args.batch.map(usize::from))?),

@@ -32,7 +32,8 @@ struct Versions {
 
 impl Machine {
     pub fn of(device: &Device) -> Self {
-        let (cuda, cpuinfo) = (device.as_cuda(), std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default());
+        let cuda = device.as_cuda();
+        let cpuinfo = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
         let cpu = cpuinfo.lines().find_map(|line| Some(line.strip_prefix("model name")?.split_once(':')?.1.trim()));
         let hardware = Hardware {
             cpu: cpu.unwrap_or(std::env::consts::ARCH).into(),

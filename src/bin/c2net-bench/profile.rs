@@ -58,15 +58,14 @@ pub fn run(args: &Args, common: &Common) -> Result<ExitCode> {
     let device = common.open(args.work.cuda_options(common)?, args.work.kernels(common))?;
     let model = args.work.model(form, &device, common.device.precision()?)?;
     let mut workload = Workload::new(&model, args.work.work(), precision, batch.into())?;
-    let (subject, machine) = (args.work.subject(&model, workload.dtype, batch.into()), Machine::of(&device));
+    let subject = args.work.subject(&model, workload.dtype, batch.into());
+    let machine = Machine::of(&device);
     let (ceilings, ceilings_line) = args.ceilings.get(&device, workload.dtype)?;
     let program = workload.program()?;
     repeat(args.work.warmup, 2, || Ok(program.run_timed()?))?;
     let replays = for_profilers(&device, || repeat(args.work.duration, 3, || Ok(program.run_timed()?)))?;
-    let (profile, about) = (
-        Profile::of_median(program.steps(), replays, ceilings),
-        [subject.to_string(), machine.to_string(), ceilings_line],
-    );
+    let profile = Profile::of_median(program.steps(), replays, ceilings);
+    let about = [subject.to_string(), machine.to_string(), ceilings_line];
 
     let context = Both { first: &subject, second: &machine };
     let rows: Vec<_> = profile.steps.iter().map(|step| Both { first: step, second: &context }).collect();

@@ -108,7 +108,8 @@ impl WorkArgs {
     }
 
     pub fn subject(&self, model: &Model, dtype: DType, batch: usize) -> Subject {
-        let (Architecture { backbone, head, size, .. }, device) = (model.architecture().clone(), model.device());
+        let Architecture { backbone, head, size, .. } = model.architecture().clone();
+        let device = model.device();
         let graph = device.is_cuda() && !self.no_graph;
         Subject {
             device: device.to_string(),
@@ -130,7 +131,8 @@ pub fn repeat<T>(
     least: usize,
     mut work: impl FnMut() -> c2net::Result<T>,
 ) -> c2net::Result<Vec<T>> {
-    let (started, mut results) = (Instant::now(), Vec::new());
+    let started = Instant::now();
+    let mut results = Vec::new();
     while results.len() < least || started.elapsed() < duration {
         results.push(work()?);
     }

@@ -108,7 +108,8 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
         names => names.iter().any(|name| name == variant.name),
     };
     let mut variants: Vec<_> = VARIANTS.iter().filter(wanted).map(|variant| (variant, Vec::new())).collect();
-    let (device, stop) = (device_args.open(device_args.cuda_options(), Kernels::Cudnn)?, interrupt::watch()?);
+    let device = device_args.open(device_args.cuda_options(), Kernels::Cudnn)?;
+    let stop = interrupt::watch()?;
     // Seed by seed, so that a smaller --seeds can show a whole table early.
     for repeat in 0..args.seeds {
         for (variant, runs) in &mut variants {

@@ -40,7 +40,9 @@ impl Progress for Bars {
         bar.inc(amount);
         if bar.is_hidden() && logged.elapsed() > LOG_INTERVAL {
             *logged = Instant::now();
-            let (done, total, left) = (bar.position(), bar.length().unwrap_or(0), HumanDuration(bar.eta()));
+            let done = bar.position();
+            let total = bar.length().unwrap_or(0);
+            let left = HumanDuration(bar.eta());
             say(&format!("{}: {done}/{total} {unit}, {:.1}/s, {left} left", bar.message(), bar.per_sec()));
         }
     }

@@ -18,11 +18,13 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
-    let (device, folder, run) =
-        (device_args.open(device_args.cuda_options(), Kernels::Cudnn)?, args.out.join("renders"), args.out.join("run"));
+    let device = device_args.open(device_args.cuda_options(), Kernels::Cudnn)?;
+    let folder = args.out.join("renders");
+    let run = args.out.join("run");
     say("every ship in this demo is synthetic, so its accuracy says nothing about real imagery");
     if !folder.join(POSES).exists() {
-        let (classes, count) = (&Class::fleet(), args.count as usize);
+        let classes = &Class::fleet();
+        let count = args.count as usize;
         let splits = &[("train", count), ("test", count / 6)];
         Renders {
             classes,

@@ -45,7 +45,8 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
         split.ok_or_else(|| c2net::Error::file(&args.data, "has no test or val folder; name the folder to score"))?;
     let model =
         Model::open(&args.model, &device_args.open(device_args.cuda_options(), device_args.inference_kernels())?)?;
-    let (all, bars) = (model.architecture().samples(&split)?, Bars::default());
+    let all = model.architecture().samples(&split)?;
+    let bars = Bars::default();
     let learnt = model.learnt_from(&all, &bars);
     let samples = match &learnt {
         Some(learnt) if !args.include_training_images => unseen(&all, learnt),

@@ -50,7 +50,8 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
     if args.out.parent().is_some_and(|folder| !folder.as_os_str().is_empty() && !folder.is_dir()) {
         return Err(Error::file(&args.out, "is in a folder that does not exist").into());
     }
-    let (data, bars) = (DataSet::read(&args.data)?, Bars::default());
+    let data = DataSet::read(&args.data)?;
+    let bars = Bars::default();
     let train = data.train.ok_or_else(|| Error::file(&args.data, "has no train folder to calibrate on"))?;
     let scored = data.test.as_ref().or(data.validation.as_ref()).unwrap_or(&train);
     let model = Model::load(&args.model, &device_args.open(device_args.cuda_options(), Kernels::Cudnn)?)?;
@@ -58,9 +59,11 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
         return Err(Error::file(&args.model, "is already int8").into());
     }
     let architecture = model.architecture().clone();
-    let (classes, samples) = (&architecture.classes, architecture.samples(scored)?);
+    let classes = &architecture.classes;
+    let samples = architecture.samples(scored)?;
 
-    let (reading, readings) = (args.reading, architecture.readings(args.reading)?);
+    let reading = args.reading;
+    let readings = architecture.readings(args.reading)?;
     let is_training_split = std::ptr::eq(scored, &train);
     let learnt = model.learnt_from(&samples, &bars).unwrap_or_else(|| vec![is_training_split; samples.len()]);
     let predict = |model: &Model, precision: Precision| {
@@ -78,7 +81,8 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
         chosen.iter().map(|sample| read_chip(&sample.path, architecture.size, &readings)).inspect(|_| bars.advance(1)),
     );
     bars.end();
-    let (steps, before) = (steps?, predict(&model, Precision::F32)?);
+    let steps = steps?;
+    let before = predict(&model, Precision::F32)?;
     let model = Model::load(&args.model, model.device())?.quantized(steps)?;
     let after = predict(&model, Precision::Int8)?;
     model.save(&args.out)?;

@@ -143,7 +143,8 @@ impl<'a> Keys<'a> {
             .and_then(|metres| LinearUnit::from_meters_per_unit(metres).ok())
             .ok_or_else(unknown)?;
         let method = super::parameters::method(self, unit.meters_per_unit()).ok_or_else(unknown)?;
-        let (code, datum) = (base.epsg(), base.datum().clone());
+        let code = base.epsg();
+        let datum = base.datum().clone();
         Ok(CrsDef::Projected(ProjectedCrsDef::new_with_base_geographic_crs(0, code, datum, method, unit, "")))
     }
 }

@@ -102,7 +102,8 @@ impl Placement {
         };
         let mut path = Vec::new();
         for step in 0..=4 * STEPS {
-            let (from, to) = (corners[step / STEPS], corners[(step / STEPS + 1).min(4)]);
+            let from = corners[step / STEPS];
+            let to = corners[(step / STEPS + 1).min(4)];
             let point = [0, 1].map(|axis| from[axis] + (to[axis] - from[axis]) * (step % STEPS) as f64 / STEPS as f64);
             path.push(transform.convert(point)?);
         }

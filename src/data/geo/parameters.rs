@@ -27,7 +27,9 @@ pub fn method(keys: &Keys<'_>, metres_per_unit: f64) -> Option<ProjectionMethod>
         _ => {}
     }
     let number = |choices: &[u16]| choices.iter().find_map(|&key| keys.numbers(key).first().copied());
-    let (lon0, lat0, k0) = (number(LONGITUDE)?, number(LATITUDE).unwrap_or(0.0), number(SCALE).unwrap_or(1.0));
+    let lon0 = number(LONGITUDE)?;
+    let lat0 = number(LATITUDE).unwrap_or(0.0);
+    let k0 = number(SCALE).unwrap_or(1.0);
     let [false_easting, false_northing] = [EASTING, NORTHING].map(|key| number(key).unwrap_or(0.0) * metres_per_unit);
     let [first, second] = [FIRST_PARALLEL, SECOND_PARALLEL].map(number);
     Some(match keys.code(METHOD)? {

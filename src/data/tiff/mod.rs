@@ -74,7 +74,8 @@ impl Image {
     fn read(&self, Window { x, y, width, height }: Window, converted: bool) -> Result<Vec<u8>, Cause> {
         let (file, index) = self.retiled.as_ref().map_or((&*self.file, self.index), |retiled| (&retiled.file, 0));
         let tags = &file.ifds()[index];
-        let (layout, strip_rows) = (tags.raster_layout().map_err(failure)?, tags.rows_per_strip().min(tags.height()));
+        let layout = tags.raster_layout().map_err(failure)?;
+        let strip_rows = tags.rows_per_strip().min(tags.height());
         let block = [tags.tile_width().unwrap_or(tags.width()), tags.tile_height().unwrap_or(strip_rows)];
         let pixel_bytes = layout.samples_per_pixel * layout.bytes_per_sample;
         // The reader decodes a strip or tile whole, and keeps up to three forms of it.
@@ -131,14 +132,15 @@ impl Tiff {
         let is_its_mask =
             |other: &Ifd| role(other) == MASK && (other.width(), other.height()) == (tags.width(), tags.height());
         let mask = file.ifds().iter().position(is_its_mask).filter(|&mask| mask != index);
-        let (stored, photometric) =
-            (tags.raster_layout().map_err(damaged)?, tags.photometric_interpretation().unwrap_or(BLACK_IS_ZERO));
+        let stored = tags.raster_layout().map_err(damaged)?;
+        let photometric = tags.photometric_interpretation().unwrap_or(BLACK_IS_ZERO);
         let converted = !matches!(photometric, BLACK_IS_ZERO | RGB) || stored.bits_per_sample < 8;
         let layout = if converted { tags.decoded_raster_layout().map_err(damaged)? } else { stored };
         let sample = sample_type(layout.sample_format, layout.bytes_per_sample)
             .ok_or("holds samples that are neither integers nor real numbers")?;
 
-        let (count, extras) = (layout.samples_per_pixel, tags.extra_samples().map_err(damaged)?);
+        let count = layout.samples_per_pixel;
+        let extras = tags.extra_samples().map_err(damaged)?;
         let marked = |kind| {
             extras.iter().rev().position(|extra| *extra == kind).and_then(|from_end| count.checked_sub(from_end + 1))
         };
@@ -156,10 +158,8 @@ impl Tiff {
         let nodata = if blank_entry.is_some() { Some(0.0) } else { tagged };
         let orientation =
             tags.tag(ORIENTATION).and_then(|tag| Orientation::from_exif(tag.value.as_u16()?.try_into().ok()?));
-        let (sides, bands) = (
-            [layout.width, layout.height],
-            Bands { sample, count, colours, alpha: alpha.map(Alpha::Coverage), nodata },
-        );
+        let sides = [layout.width, layout.height];
+        let bands = Bands { sample, count, colours, alpha: alpha.map(Alpha::Coverage), nodata };
         Ok(Self {
             main: Image::new(&source, &file, index)?,
             mask: mask.map(|mask| Image::new(&source, &file, mask)).transpose()?,
@@ -194,7 +194,8 @@ impl Tiff {
     pub fn samples(&self, window @ Window { width, height, .. }: Window) -> Result<Vec<u8>, Cause> {
         let mut samples = self.main.read(window, self.converted)?;
         if let Some(blank) = self.blank_entry {
-            let (entries, pixel_bytes) = (self.main.read(window, false)?, samples.len() / (width * height));
+            let entries = self.main.read(window, false)?;
+            let pixel_bytes = samples.len() / (width * height);
             let pixels =
                 samples.chunks_exact_mut(pixel_bytes).zip(entries.iter().step_by(entries.len() / (width * height)));
             pixels.filter(|(_, entry)| **entry == blank).for_each(|(pixel, _)| pixel.fill(0));

@@ -64,7 +64,8 @@ impl Retiled {
         let bytes_of = |pixels: usize| {
             (pixels * (stored.samples_per_pixel / planes)).saturating_mul(stored.bits_per_sample.into()).div_ceil(8)
         };
-        let (row_bytes, strip_rows) = (bytes_of(stored.width), stored.height.min(tags.rows_per_strip() as usize));
+        let row_bytes = bytes_of(stored.width);
+        let strip_rows = stored.height.min(tags.rows_per_strip() as usize);
         let compression = tags.compression();
         let is_sequential = compression != streams::NONE;
         let is_worthwhile =
@@ -109,7 +110,8 @@ fn big_tiff(order: ByteOrder, entries: &[(u16, Vec<u64>)]) -> Vec<u8> {
     let mark = if is_little { b"II" } else { b"MM" };
     let mut head = [mark.to_vec(), number(43, 2), number(8, 2), number(0, 2), number(16, 8)].concat();
     head.extend(number(entries.len() as u64, 8));
-    let (tail_start, mut tail) = (head.len() + 20 * entries.len() + 8, Vec::new());
+    let tail_start = head.len() + 20 * entries.len() + 8;
+    let mut tail = Vec::new();
     for (code, values) in entries {
         // The types are SHORT, LONG and LONG8.
         let (kind, size) = match code {
@@ -132,12 +134,14 @@ impl Tiles {
     fn gather(&self, tile: usize) -> io::Result<Vec<u8>> {
         let Layout { height, strip_rows, row_bytes, tile_row_bytes, tile_rows } = self.layout;
         let [across, down] = self.layout.tiles();
-        let (plane, top, left) =
-            (tile / (across * down), tile / across % down * tile_rows, tile % across * tile_row_bytes);
+        let plane = tile / (across * down);
+        let top = tile / across % down * tile_rows;
+        let left = tile % across * tile_row_bytes;
         let mut bytes = vec![0; self.layout.tile_bytes()];
         for (row, line) in (top..height).zip(bytes.chunks_exact_mut(tile_row_bytes)) {
             let index = plane * height.div_ceil(strip_rows) + row / strip_rows;
-            let (strip, position) = (&self.strips[index], (row % strip_rows * row_bytes + left) as u64);
+            let strip = &self.strips[index];
+            let position = (row % strip_rows * row_bytes + left) as u64;
             let line = &mut line[..tile_row_bytes.min(row_bytes - left)];
             if strip.is_sparse() {
                 continue;

@@ -43,7 +43,8 @@ impl Read for Strip {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = buffer.len().min(self.length as usize);
         buffer[..count].copy_from_slice(&self.stored(0, count)?);
-        (self.offset, self.length) = (self.offset + count as u64, self.length - count as u64);
+        self.offset = self.offset + count as u64;
+        self.length = self.length - count as u64;
         Ok(count)
     }
 }

@@ -67,12 +67,16 @@ impl Buffer {
             source.fill(0, &mut values)?;
             return self.write(0, bytemuck::cast_slice(&values));
         };
-        let (row_length, start) = (spec.elements() / spec.shape[0], self.address());
-        let (rows, failure, _turn) = ((1_usize << 15).div_ceil(row_length), OnceLock::new(), self.device.take_turn());
+        let row_length = spec.elements() / spec.shape[0];
+        let start = self.address();
+        let rows = (1_usize << 15).div_ceil(row_length);
+        let failure = OnceLock::new();
+        let _turn = self.device.take_turn();
         // SAFETY: the parts are disjoint and inside the buffer, and nothing else runs on the device during our turn.
         unsafe {
             cpu.pool.run(spec.shape[0].div_ceil(rows), &|task, _| {
-                let (first, count) = (task * rows, rows.min(spec.shape[0] - task * rows));
+                let first = task * rows;
+                let count = rows.min(spec.shape[0] - task * rows);
                 let part =
                     std::slice::from_raw_parts_mut((start as *mut f32).add(first * row_length), count * row_length);
                 source.fill(first, part).unwrap_or_else(|cause| drop(failure.set(cause)));

@@ -16,9 +16,12 @@ impl Device {
     /// The bytes read plus the bytes written in a second, by a plain copy of `bytes`.
     pub fn copy_bandwidth(&self, bytes: usize) -> Result<f64> {
         const PIECE: usize = 1 << 18;
-        let (source, target) = (Buffer::zeros(self, bytes)?, Buffer::zeros(self, bytes)?);
+        let source = Buffer::zeros(self, bytes)?;
+        let target = Buffer::zeros(self, bytes)?;
         source.write(0, &vec![1; bytes])?;
-        let (from, to, _turn) = (source.address(), target.address(), self.take_turn());
+        let from = source.address();
+        let to = target.address();
+        let _turn = self.take_turn();
         let seconds = best_seconds(|| match self.backend() {
             Backend::Cuda(cuda) => cuda.enter().and_then(|_context| cuda.time(|| cuda.copy(to, from, bytes))),
             Backend::Cpu(cpu) => {
@@ -44,12 +47,13 @@ impl Device {
         const SEGMENTS: usize = 32;
         const CALLS: usize = 200;
         let Backend::Cpu(cpu) = self.backend() else { return Ok(None) };
-        let (multiply, columns, tasks) =
-            (tile::Kernels::new(cpu.isa(), dtype).for_rows(ROWS), tile::columns(cpu.isa()), 16 * cpu.threads());
+        let multiply = tile::Kernels::new(cpu.isa(), dtype).for_rows(ROWS);
+        let columns = tile::columns(cpu.isa());
+        let tasks = 16 * cpu.threads();
         let work = |_task, _thread| {
             // Each half of these words is an ordinary bf16 too. They also cover what the micro-kernel prefetches.
-            let (mut words, mut sums) =
-                (vec![f32::from_bits(0x3c23_3d47); 8 * DEPTH * SEGMENTS + 16], vec![0.0; ROWS * columns]);
+            let mut words = vec![f32::from_bits(0x3c23_3d47); 8 * DEPTH * SEGMENTS + 16];
+            let mut sums = vec![0.0; ROWS * columns];
             let aligned = words.as_mut_ptr().wrapping_add(words.as_ptr().align_offset(64)).cast_const();
             let segments = &[Segment {
                 rows: std::array::from_fn(|row| aligned.wrapping_add(row * DEPTH)),

@@ -125,7 +125,8 @@ impl Linear {
     }
 
     pub fn apply(&self, tape: &mut Tape, x: Tensor) -> Result<Tensor> {
-        let (weight, bias) = (tape.state(&self.weight), self.bias.as_ref().map(|bias| tape.state(bias)));
+        let weight = tape.state(&self.weight);
+        let bias = self.bias.as_ref().map(|bias| tape.state(bias));
         tape.layer(&self.name).linear(x, weight, bias)
     }
 }

@@ -46,7 +46,8 @@ impl Optimizer {
     pub fn minimise(&self, tape: &mut Tape, loss: Tensor) -> Result<Step> {
         let parameters: Vec<Tensor> = self.entries.iter().map(|entry| tape.state(&entry.parameter.state)).collect();
         let gradients = tape.backward(loss, &parameters)?;
-        let (norm, pace) = (tape.layer("optimizer").global_norm(&gradients)?, tape.input(Spec::f32(&[3])));
+        let norm = tape.layer("optimizer").global_norm(&gradients)?;
+        let pace = tape.input(Spec::f32(&[3]));
         let slot = |(entry, gradient): (&Entry, Tensor)| {
             let states = std::iter::once(&entry.parameter.state).chain(&entry.moments).map(|state| tape.state(state));
             Slot { gradient, states: states.collect(), rate_scale: entry.rate_scale }

@@ -15,10 +15,12 @@ pub struct Lifetime {
 pub fn place(lifetimes: &[Lifetime]) -> (Vec<usize>, usize) {
     let mut order: Vec<usize> = (0..lifetimes.len()).collect();
     order.sort_by_key(|&index| std::cmp::Reverse(lifetimes[index].bytes));
-    let (mut offsets, mut total) = (vec![0; lifetimes.len()], 0);
+    let mut offsets = vec![0; lifetimes.len()];
+    let mut total = 0;
     let mut by_offset: Vec<usize> = Vec::new();
     for index in order {
-        let (tensor, mut offset) = (lifetimes[index], 0);
+        let tensor = lifetimes[index];
+        let mut offset = 0;
         for &other in &by_offset {
             if lifetimes[other].first <= tensor.last && tensor.first <= lifetimes[other].last {
                 if offset + tensor.bytes <= offsets[other] {

@@ -55,7 +55,8 @@ pub(super) fn compile(
     placement: Placement,
     shared: Option<&SharedWeights>,
 ) -> Result<Program> {
-    let (mut own, mut shared) = (Derived::new(device), shared.map(SharedWeights::lock));
+    let mut own = Derived::new(device);
+    let mut shared = shared.map(SharedWeights::lock);
     let derived = shared.as_deref_mut().unwrap_or(&mut own);
     require!(!tapes.is_empty(), "compile", "there is no tape");
     let mut written: Vec<State> = Vec::new();

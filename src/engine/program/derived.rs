@@ -43,8 +43,8 @@ impl SharedWeights {
     /// With the weights that `tape` needs. On the CPU, which then lets go of the model's file, programs may need no others.
     /// On a card they may, since another batch may be given to cuDNN, whose filters lie in another order.
     pub(super) fn of_settled(device: &Device, tape: Tape) -> Result<Self> {
-        let (Lowering { mut values, steps, .. }, mut derived) =
-            (super::lower(tape, Target::of(device)), Derived::new(device));
+        let Lowering { mut values, steps, .. } = super::lower(tape, Target::of(device));
+        let mut derived = Derived::new(device);
         for step in steps {
             if !derived.adopt(&step, &mut values, &[])? {
                 step.inputs.iter().filter_map(|input| values[input.id].state()).try_for_each(State::load)?;

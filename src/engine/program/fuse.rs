@@ -29,7 +29,8 @@ fn apply(tape: &mut Tape, merge: Rule) {
             // The producer must not move past a write to a state that it reads.
             let movable = |producer: &&Node| producer.inputs.iter().all(|read| last_update[read.id] < Some(position));
             if let Some(merged) = producer.as_ref().filter(movable).and_then(|producer| merge(producer, &node, input)) {
-                (nodes[position], node) = (None, merged);
+                nodes[position] = None;
+                node = merged;
                 break;
             }
         }
@@ -41,7 +42,8 @@ fn apply(tape: &mut Tape, merge: Rule) {
 }
 
 fn into_norm_gradient(producer: &Node, reader: &Node, input: usize) -> Option<Node> {
-    let (sum, gradient) = (producer.op_as::<Combine>()?, reader.op_as::<BatchNormGrad>()?);
+    let sum = producer.op_as::<Combine>()?;
+    let gradient = reader.op_as::<BatchNormGrad>()?;
     (input == 0 && sum.weights == [1.0, 1.0] && gradient.masks_residual() && !gradient.addend).then(|| Node {
         op: Arc::new(BatchNormGrad { addend: true, ..*gradient }),
         inputs: [&producer.inputs[..1], &reader.inputs[1..], &producer.inputs[1..]].concat(),
@@ -51,12 +53,14 @@ fn into_norm_gradient(producer: &Node, reader: &Node, input: usize) -> Option<No
 
 fn into_convolution(producer: &Node, reader: &Node, input: usize) -> Option<Node> {
     let others = reader.inputs.iter().enumerate().filter(|&(index, _)| index != input).map(|(_, &tensor)| tensor);
-    let (inputs, outputs) = (producer.inputs.iter().copied().chain(others).collect(), reader.outputs.clone());
+    let inputs = producer.inputs.iter().copied().chain(others).collect();
+    let outputs = reader.outputs.clone();
     if let (Some(conv), Some(norm), 0) = (producer.op_as::<Conv>(), reader.op_as::<FrozenNorm>(), input) {
         let op = Conv { norm: Some(norm.0.epilogue), ..*conv };
         return conv.norm.is_none().then(|| Node { op: Arc::new(op), layer: producer.layer.clone(), inputs, outputs });
     }
-    let (gradient, sum) = (producer.op_as::<ConvInputGrad>()?, reader.op_as::<Combine>()?);
+    let gradient = producer.op_as::<ConvInputGrad>()?;
+    let sum = reader.op_as::<Combine>()?;
     let op = ConvInputGrad { addend: true, ..*gradient };
     (!gradient.addend && sum.weights == [1.0, 1.0]).then(|| Node {
         op: Arc::new(op),

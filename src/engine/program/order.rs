@@ -24,7 +24,8 @@ impl Footprint {
 pub fn predecessors(footprints: &[Footprint]) -> Vec<Vec<usize>> {
     let mut ancestors: Vec<Vec<bool>> = Vec::new();
     let nearest = |(index, footprint): (usize, &Footprint)| {
-        let (mut follows, mut direct) = (vec![false; index], Vec::new());
+        let mut follows = vec![false; index];
+        let mut direct = Vec::new();
         for earlier in (0..index).rev() {
             if !follows[earlier] && footprint.conflicts_with(&footprints[earlier]) {
                 direct.push(earlier);
@@ -59,24 +60,25 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+            #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 
-        #[test]
-        fn the_latest_allowed_order_computes_the_same(
-            steps in prop::collection::vec((prop::collection::vec(0..12usize, 0..3), 0..12usize), 1..40),
-        ) {
-            let (after, mut order) = (predecessors(&footprints(&steps)), Vec::new());
-            while let Some(step) = (0..steps.len()).rfind(|step| !order.contains(step) && after[*step].iter().all(|earlier| order.contains(earlier))) {
-                order.push(step);
-            }
-            let run = |order: &[usize]| {
-                let mut cells = [1_usize; 12];
-                for &step in order {
-                    cells[steps[step].1] = steps[step].0.iter().fold(step, |hash, &read| hash.wrapping_mul(1_000_003) ^ cells[read]);
+            #[test]
+            fn the_latest_allowed_order_computes_the_same(
+                steps in prop::collection::vec((prop::collection::vec(0..12usize, 0..3), 0..12usize), 1..40),
+            ) {
+                let after = predecessors(&footprints(&steps));
+    let mut order = Vec::new();
+                while let Some(step) = (0..steps.len()).rfind(|step| !order.contains(step) && after[*step].iter().all(|earlier| order.contains(earlier))) {
+                    order.push(step);
                 }
-                cells
-            };
-            prop_assert_eq!(run(&order), run(&(0..steps.len()).collect::<Vec<_>>()));
+                let run = |order: &[usize]| {
+                    let mut cells = [1_usize; 12];
+                    for &step in order {
+                        cells[steps[step].1] = steps[step].0.iter().fold(step, |hash, &read| hash.wrapping_mul(1_000_003) ^ cells[read]);
+                    }
+                    cells
+                };
+                prop_assert_eq!(run(&order), run(&(0..steps.len()).collect::<Vec<_>>()));
+            }
         }
-    }
 }

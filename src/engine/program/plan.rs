@@ -83,7 +83,9 @@ impl Planned {
                 *place = Place::State(state.clone());
             }
         }
-        let (mut sequence, mut steps, mut footprints) = (Sequence::new(device), Vec::new(), Vec::new());
+        let mut sequence = Sequence::new(device);
+        let mut steps = Vec::new();
+        let mut footprints = Vec::new();
         let read: HashSet<usize> = self.steps.iter().flat_map(|(step, _)| &step.inputs).map(|input| input.id).collect();
         let idle =
             (0..self.values.len()).filter(|id| self.values[*id].state().is_some() && !read.contains(id)).collect();
@@ -95,7 +97,8 @@ impl Planned {
             Operand { is_constant, ..Operand::new(&value.spec, places[tensor.id].address()) }
         };
         for ((step, prepared), scratch) in self.steps.into_iter().zip(&places[self.values.len()..]) {
-            let (memory, scratch) = (|tensor| operand(tensor).memory(), scratch.address());
+            let memory = |tensor| operand(tensor).memory();
+            let scratch = scratch.address();
             let written = step.outputs.iter().chain(&step.updated).map(memory);
             footprints.push(Footprint {
                 reads: step.inputs.iter().map(memory).collect(),

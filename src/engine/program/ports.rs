@@ -19,7 +19,8 @@ fn extent(slots: &[Slot]) -> usize {
 impl Ports {
     pub fn new(values: &[Value], outputs: &[Tensor], places: &[Place]) -> Self {
         let mut ids: Vec<usize> = (0..values.len()).filter(|&id| matches!(values[id].source, Source::Input)).collect();
-        let (inputs, mut slots) = (ids.len(), Vec::new());
+        let inputs = ids.len();
+        let mut slots = Vec::new();
         ids.extend(outputs.iter().map(|output| output.id));
         for &id in &ids {
             slots.push(Slot { address: places[id].address(), offset: extent(&slots), bytes: values[id].spec.bytes() });

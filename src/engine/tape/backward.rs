@@ -38,7 +38,8 @@ impl Tape {
             }
         }
 
-        let (forward, mut gradients) = (self.nodes.clone(), vec![None; self.values.len()]);
+        let forward = self.nodes.clone();
+        let mut gradients = vec![None; self.values.len()];
         for &(tensor, gradient) in seeds.iter().filter(|(tensor, _)| !tensor.detached) {
             self.accumulate(&mut gradients, tensor, gradient)?;
         }

@@ -50,7 +50,8 @@ impl Lowering {
     /// The outputs of an earlier step that did the same work, unless one of its inputs has been updated since.
     pub fn earlier(&self, kernel: &impl Kernel, inputs: &[Tensor]) -> Option<Vec<Tensor>> {
         let ids = |tensors: &[Tensor]| tensors.iter().map(|tensor| tensor.id).collect::<Vec<_>>();
-        let (work, inputs) = (format!("{kernel:?}"), ids(inputs));
+        let work = format!("{kernel:?}");
+        let inputs = ids(inputs);
         let mut current =
             self.steps.iter().rev().take_while(|step| step.updated.iter().all(|state| !inputs.contains(&state.id)));
         current
@@ -83,7 +84,9 @@ pub trait Lower {
 /// Most ops are their own kernel.
 impl<K: Kernel + Clone> Lower for K {
     fn lower(&self, node: &Node, lowering: &mut Lowering) {
-        let (inputs, outputs, updated) = (node.inputs.clone(), node.outputs.clone(), node.updated().collect());
+        let inputs = node.inputs.clone();
+        let outputs = node.outputs.clone();
+        let updated = node.updated().collect();
         lowering.steps.push(Step {
             kernel: Arc::new(self.clone()),
             layer: node.layer.clone(),

@@ -28,10 +28,8 @@ impl Builder {
     }
 
     fn node(&mut self, operator: &str, values: &[Value], constants: &[String], attributes: Vec<Attribute>) -> Value {
-        let (index, inputs) = (
-            self.graph.nodes.len(),
-            values.iter().map(|&value| self.name(value)).chain(constants.iter().cloned()).collect(),
-        );
+        let index = self.graph.nodes.len();
+        let inputs = values.iter().map(|&value| self.name(value)).chain(constants.iter().cloned()).collect();
         let name = format!("{operator}_{index}");
         self.graph.nodes.push(Node {
             inputs,
@@ -85,7 +83,8 @@ impl Builder {
         if shape.len() == 3 {
             shape.insert(if layer.contains(".row") { 3 } else { 2 }, 1);
         }
-        let (kernel, constants) = ([shape[2], shape[3]], self.parameters(layer, &["weight", "bias"]));
+        let kernel = [shape[2], shape[3]];
+        let constants = self.parameters(layer, &["weight", "bias"]);
         let pads = Attribute::list("pads", &kernel.map(|side| side / 2).repeat(2));
         self.node(
             "Conv",
@@ -144,8 +143,8 @@ impl Builder {
     }
 
     fn refined(&mut self, trunk: Value, [side, maps]: [usize; 2], width: usize) -> Value {
-        let (attention, features) =
-            (self.attention(trunk, [side, maps]), self.conv_and_norm(["reduce", "reduce_bn"], trunk, 1));
+        let attention = self.attention(trunk, [side, maps]);
+        let features = self.conv_and_norm(["reduce", "reduce_bn"], trunk, 1);
         let factors =
             [self.reshape(features, &[maps, width, side * side]), self.reshape(attention, &[maps, 1, side * side])];
         let x = self.plain("Mul", &factors);
@@ -176,7 +175,8 @@ fn metadata(architecture: &Architecture) -> Vec<Entry> {
 impl Model {
     /// The bytes of an ONNX file, in operator set 13. An int8 model's weights are written as f32.
     pub fn to_onnx(&self) -> Result<Vec<u8>> {
-        let (architecture, mut weights) = (&self.architecture, HashMap::new());
+        let architecture = &self.architecture;
+        let mut weights = HashMap::new();
         for parameter in self.parameters.iter() {
             let pieces = parameter.to_pieces(&parameter.state.to_vec()?);
             weights
@@ -188,13 +188,15 @@ impl Model {
             outputs: vec![Port::batch_of(OUTPUT, &[architecture.classes.len()])],
             ..Graph::default()
         };
-        let (mut builder, is_linear) = (Builder { graph, weights }, architecture.head == HeadKind::Linear);
+        let mut builder = Builder { graph, weights };
+        let is_linear = architecture.head == HeadKind::Linear;
         let trunk = builder.backbone(self)?;
         let features =
             if is_linear { trunk } else { builder.refined(trunk, self.attention_shape(), architecture.width) };
         let pooled = builder.plain("GlobalAveragePool", &[features]);
         let embedding = if is_linear { pooled } else { builder.norm("neck", pooled) };
-        let (embedding, fc) = (builder.plain("Flatten", &[embedding]), builder.parameters("fc", &["weight", "bias"]));
+        let embedding = builder.plain("Flatten", &[embedding]);
+        let fc = builder.parameters("fc", &["weight", "bias"]);
         builder.node("Gemm", &[embedding], &fc, vec![Attribute::one("transB", 1)]);
         builder.graph.nodes.last_mut().into_iter().for_each(|last| last.outputs = vec![OUTPUT.into()]);
         let model = proto::Model {

@@ -82,7 +82,8 @@ fn write_manifest(path: &Path, rows: &[Placed]) -> Result<()> {
         let mut table = csv::Writer::from_writer(file);
         table.write_record(["path", "split", "class", "origin", "source"])?;
         for Placed { path, split, class, origin, source } in rows {
-            let (path, source) = (path_text(path), path_text(source));
+            let path = path_text(path);
+            let source = path_text(source);
             table.write_record([&*path, split, class, origin, &*source].map(|text| csv_text(text).into_owned()))?;
         }
         table.flush()
@@ -92,7 +93,8 @@ fn write_manifest(path: &Path, rows: &[Placed]) -> Result<()> {
 impl Build<'_> {
     /// Refuses a folder that holds anything but this same build, begun. It gives the text that marks it so.
     fn check_folder(&self, workshop: &Workshop<'_>, out: &Path) -> Result<String> {
-        let (path, mut recipe) = (out.join(RECIPE), toml::Table::try_from(self).at(out)?);
+        let path = out.join(RECIPE);
+        let mut recipe = toml::Table::try_from(self).at(out)?;
         recipe.extend(toml::Table::try_from(workshop.reading).at(out)?.into_iter().chain(workshop.given.clone()));
         match (path.exists(), workshop.resume) {
             (true, true) => require_same(&recipe, &read_text(&path)?.parse().at(&path)?, "choose another --out"),
@@ -136,8 +138,9 @@ impl Build<'_> {
         folder: &Path,
     ) -> Result<Option<Vec<Runner>>> {
         let train = real.train.iter().map(|sample| Item::new(sample.path.clone(), workshop.reading)).collect();
-        let (mut chips, mut runners, renders) =
-            (Listing { train, ..Listing::default() }, Vec::new(), || workshop.renders(folder, classes));
+        let mut chips = Listing { train, ..Listing::default() };
+        let mut runners = Vec::new();
+        let renders = || workshop.renders(folder, classes);
         for (stage, given) in [Stage::Aligner, Stage::Harmonizer].into_iter().zip(given).take(self.until as usize) {
             let material = || {
                 if chips.train[0].mask.is_none()
@@ -159,16 +162,19 @@ impl Build<'_> {
 
     /// Nothing is written until the data, the meshes and the models have been read.
     pub fn run(&self, workshop: &Workshop<'_>, out: &Path) -> Result<Ending> {
-        let (recipe, progress) = (self.check_folder(workshop, out)?, workshop.progress);
+        let recipe = self.check_folder(workshop, out)?;
+        let progress = workshop.progress;
         let seed = Stage::ALL.into_iter().try_fold(0, |_, stage| {
             Settings::resolve(stage, workshop.given, workshop.device).map(|settings| settings.seed)
         })?;
         let mut real = real::list(self.data, out, progress)?;
-        let (classes, given) = (self.classes(&real)?, self.given_models(workshop)?);
+        let classes = self.classes(&real)?;
+        let given = self.given_models(workshop)?;
         let sea = self.sea.map(Listing::sea).transpose()?.unwrap_or_default();
         let fingerprint = real::divide(&mut real, workshop.reading, self.val_fraction, seed.into(), progress)?;
         let orders = synthetic::Orders::new(self, &classes, &real, workshop.reading, seed.into())?;
-        let (stages, fingerprint_path) = (out.join(STAGES), out.join(STAGES).join("data.sha256"));
+        let stages = out.join(STAGES);
+        let fingerprint_path = out.join(STAGES).join("data.sha256");
         if fingerprint_path.exists() && read_text(&fingerprint_path)? != fingerprint {
             return Err(Error::file(self.data, "is not the data that the build began with, so it cannot resume"));
         }

@@ -50,7 +50,8 @@ pub fn copy(real: &Splits, rare: &[Class], copies: usize, out: &Path) -> Result<
     let mut rows = Vec::new();
     for (split, samples) in real.named() {
         for (number, Sample { path: source, label }) in samples.iter().enumerate() {
-            let (class, bytes) = (&real.classes[*label], std::fs::read(source).at(source)?);
+            let class = &real.classes[*label];
+            let bytes = std::fs::read(source).at(source)?;
             let below = source.strip_prefix(&real.root).at(source)?.components().skip(usize::from(real.is_split));
             let first: PathBuf = Path::new(split).components().chain(below).collect();
             let times = if split == "train" && rare.iter().any(|rare| rare.name == *class) { copies } else { 1 };

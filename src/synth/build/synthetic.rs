@@ -66,13 +66,11 @@ impl<'a> Orders<'a> {
         steps: &[Step<'_>],
         out: &Path,
     ) -> Result<(Placed, Vec<RgbImage>)> {
-        let (class, draw) =
-            (&order.class.name, &mut Draw::new(self.stream.named(&order.class.name).branch(number as u64)));
+        let class = &order.class.name;
+        let draw = &mut Draw::new(self.stream.named(&order.class.name).branch(number as u64));
         let look = Look { side: draw.pick(&order.sides), moored: self.moored, ..Look::default() };
-        let ((mut chip, mesh), name) = (
-            order.class.render(number, look, draw),
-            Path::new(class).join(made_name(SYNTHETIC_PREFIX, number) + ".png"),
-        );
+        let (mut chip, mesh) = order.class.render(number, look, draw);
+        let name = Path::new(class).join(made_name(SYNTHETIC_PREFIX, number) + ".png");
         let mut thumbnails = Vec::new();
         let mut keep = |stage: &str, image: &RgbImage| {
             thumbnails.extend((number < SHEET_COLUMNS).then(|| thumbnail(image)));
@@ -83,7 +81,8 @@ impl<'a> Orders<'a> {
             chip.image = runner.retouch(change, &chip)?;
             keep(stage, &chip.image)?;
         }
-        let (path, origin) = (Path::new("train").join(&name), steps.last().map_or("rendered", |step| step.0));
+        let path = Path::new("train").join(&name);
+        let origin = steps.last().map_or("rendered", |step| step.0);
         write_png(&out.join(STAGES).join("masks").join(&name), &chip.mask)?;
         write_png(&out.join(&path), &chip.image)?;
         Ok((
@@ -100,7 +99,8 @@ impl<'a> Orders<'a> {
 
     /// `None` if it was stopped.
     pub fn write(&self, steps: &[Step<'_>], out: &Path, workshop: &Workshop<'_>) -> Result<Option<Vec<Placed>>> {
-        let (progress, going) = (workshop.progress, || !workshop.stop.load(Ordering::Relaxed));
+        let progress = workshop.progress;
+        let going = || !workshop.stop.load(Ordering::Relaxed);
         progress.begin("making chips", Unit::Images, 0, self.orders.iter().map(|order| order.count as u64).sum());
         let of_class = |order: &Order<'_>| {
             let chips = (0..order.count)
@@ -114,7 +114,8 @@ impl<'a> Orders<'a> {
         if !going() {
             return Ok(None);
         }
-        let (written, sheet) = (written?, |name: &str| out.join(STAGES).join(format!("{name}.png")));
+        let written = written?;
+        let sheet = |name: &str| out.join(STAGES).join(format!("{name}.png"));
         for (stage, name) in ["rendered"].into_iter().chain(steps.iter().map(|step| step.0)).enumerate() {
             let row = |chips: &Vec<(Placed, Vec<RgbImage>)>| {
                 chips.iter().filter_map(|chip| chip.1.get(stage).cloned()).collect()

@@ -36,14 +36,15 @@ fn read_lists(folder: &Path, splits: &mut BTreeMap<String, (Split, PathBuf)>) ->
 }
 
 fn read_subset(subset: &Path, reading: Reading) -> Result<Vec<Item>> {
-    let (masks, reals) = (Stems::read(&subset.join("masks"))?, Stems::read(&subset.join("real_images"))?);
+    let masks = Stems::read(&subset.join("masks"))?;
+    let reals = Stems::read(&subset.join("real_images"))?;
     let item = |image: PathBuf| {
         let name = image.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let mask = name.rsplit_once('_').map(|parts| parts.0);
         let real = mask.and_then(|mask| mask.rsplit_once('_')).map(|parts| parts.0);
         let (mask, real) = mask.zip(real).ok_or("is not named REAL_MASK_N, as a composite is").at(&image)?;
-        let (mask, truth) =
-            (masks.find(mask.as_ref(), "mask", &image)?, reals.find(real.as_ref(), "real image", &image)?);
+        let mask = masks.find(mask.as_ref(), "mask", &image)?;
+        let truth = reals.find(real.as_ref(), "real image", &image)?;
         Ok(Item { mask: Some(mask), truth: Some(truth), ..Item::new(image, reading) })
     };
     images_in(&subset.join(COMPOSITES))?.into_iter().map(item).collect()
@@ -56,7 +57,8 @@ pub fn read(root: &Path, reading: Reading) -> Result<Option<Listing>> {
     if subsets.is_empty() {
         return Ok(None);
     }
-    let (mut listing, mut splits) = (Listing::default(), BTreeMap::new());
+    let mut listing = Listing::default();
+    let mut splits = BTreeMap::new();
     subsets.iter().map(PathBuf::as_path).chain([root]).try_for_each(|folder| read_lists(folder, &mut splits))?;
     let unlisted = splits.values().all(|listed| listed.0 != Split::Train).then_some(Split::Train);
     let items = subsets.iter().map(|subset| read_subset(subset, reading)).collect::<Result<Vec<_>>>()?.concat();

@@ -107,9 +107,11 @@ impl Listing {
     }
 
     fn walk(root: &Path, reading: Reading) -> Result<Self> {
-        let (images, masks) = (root.join("images"), root.join("masks"));
+        let images = root.join("images");
+        let masks = root.join("masks");
         if images.is_dir() && masks.is_dir() {
-            let (mut listing, masks) = (Self::walk(&images, reading)?, Stems::read(&masks)?);
+            let mut listing = Self::walk(&images, reading)?;
+            let masks = Stems::read(&masks)?;
             for item in listing.items_mut() {
                 item.mask = Some(masks.find(&stem(&item.image, &images), "mask", &item.image)?);
             }

@@ -32,7 +32,8 @@ impl PatchCritic {
 
     /// The least-squares loss of its scores of a view, each weighted by how much of its patch is visible.
     pub fn loss(&self, tape: &mut Tape, view: Tensor, goal: f32, dtype: DType) -> Result<Tensor> {
-        let (mut x, mut visible) = (tape.layer("view").cast(view, dtype)?, tape.part(view, 3..4)?);
+        let mut x = tape.layer("view").cast(view, dtype)?;
+        let mut visible = tape.part(view, 3..4)?;
         for layer in &self.0 {
             x = if layer.has_bias() { layer.apply(tape, x) } else { layer.normalised(tape, x, LEAK) }?;
             visible = tape.coverage(visible, layer.window())?.share;
@@ -73,7 +74,8 @@ impl ImageCritic {
     pub fn scores(&self, tape: &mut Tape, images: [Tensor; 2], dtype: DType) -> Result<[Tensor; 2]> {
         let filters = filters(tape, &self.0)?;
         let [first, second] = images.map(|image| {
-            let (image, mut layers) = (tape.cast(image, dtype)?, self.0.iter().zip(&filters));
+            let image = tape.cast(image, dtype)?;
+            let mut layers = self.0.iter().zip(&filters);
             let scores = layers.try_fold(image, |x, (layer, &filter)| layer.apply_with(tape, filter, x, None))?;
             tape.cast(scores, DType::F32)
         });
@@ -95,19 +97,22 @@ impl DomainCritic {
 
     fn code(&self, tape: &mut Tape, filters: &[Tensor], mut x: Tensor, mut region: Tensor) -> Result<Tensor> {
         for (layer, &filter) in self.encoder.iter().zip(filters) {
-            let (seen, covered) = (tape.weigh(x, region)?, tape.coverage(region, layer.window())?);
-            (x, region) = (layer.apply_with(tape, filter, seen, Some(covered.amends))?, covered.any);
+            let seen = tape.weigh(x, region)?;
+            let covered = tape.coverage(region, layer.window())?;
+            x = layer.apply_with(tape, filter, seen, Some(covered.amends))?;
+            region = covered.any;
         }
         tape.weigh(x, region).and_then(|seen| tape.mean_pool(seen))
     }
 
     /// Whether each image's foreground goes with its background.
     pub fn scores(&self, tape: &mut Tape, images: [Tensor; 2], mask: Tensor, dtype: DType) -> Result<[Tensor; 2]> {
-        let (filters, outside) = (filters(tape, &self.encoder)?, complement(tape, mask)?);
+        let filters = filters(tape, &self.encoder)?;
+        let outside = complement(tape, mask)?;
         let [first, second] = images.map(|image| {
             let image = tape.cast(image, dtype)?;
-            let (foreground, background) =
-                (self.code(tape, &filters, image, mask)?, self.code(tape, &filters, image, outside)?);
+            let foreground = self.code(tape, &filters, image, mask)?;
+            let background = self.code(tape, &filters, image, outside)?;
             self.compare.apply(tape, foreground).and_then(|expected| tape.channel_dot(expected, background))
         });
         Ok([first?, second?])

@@ -36,15 +36,20 @@ impl AttentionRain {
 
     /// `mask` is twice as large as `x`, as the result is.
     fn apply(&self, tape: &mut Tape, x: Tensor, mask: Tensor) -> Result<Tensor> {
-        let (x, outside) = (self.grow.apply(tape, x)?, complement(tape, mask)?);
+        let x = self.grow.apply(tape, x)?;
+        let outside = complement(tape, mask)?;
         // A partial convolution, kept only inside its own region.
         let mut partial = |layer: &Layer, region: Tensor| {
-            let (seen, amends) = (tape.weigh(x, region)?, tape.coverage(region, layer.window())?.amends);
-            let (filter, weights) = (layer.filter(tape)?, tape.weigh(amends, region)?);
+            let seen = tape.weigh(x, region)?;
+            let amends = tape.coverage(region, layer.window())?.amends;
+            let filter = layer.filter(tape)?;
+            let weights = tape.weigh(amends, region)?;
             layer.apply_with(tape, filter, seen, Some(weights))
         };
-        let (background, foreground) = (partial(&self.background, outside)?, partial(&self.foreground, mask)?);
-        let (both, affine) = (tape.layer(&self.name).add(background, foreground)?, tape.state(&self.affine));
+        let background = partial(&self.background, outside)?;
+        let foreground = partial(&self.foreground, mask)?;
+        let both = tape.layer(&self.name).add(background, foreground)?;
+        let affine = tape.state(&self.affine);
         let aligned = tape.rain(both, mask, affine, 1.0)?;
         let attention = self.attend.apply(tape, x).and_then(|weights| tape.cast(weights, DType::F32))?;
         let joined = tape.weigh(x, attention).and_then(|attended| tape.join(attended, aligned))?;
@@ -80,7 +85,8 @@ impl Harmonizer {
 
     pub fn change(&self, tape: &mut Tape, image: Tensor, mask: Tensor, dtype: DType) -> Result<Tensor> {
         let mut x = tape.layer("input").join(image, mask).and_then(|joined| tape.cast(joined, dtype))?;
-        let (mut shrunk, mut skips) = (mask, Vec::new());
+        let mut shrunk = mask;
+        let mut skips = Vec::new();
         for (level, layer) in self.down.iter().enumerate() {
             x = if level == 0 { layer.apply(tape, x) } else { layer.normalised(tape, x, LEAK) }?;
             shrunk = tape.coverage(shrunk, [2, 2, 0])?.share;

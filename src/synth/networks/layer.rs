@@ -51,7 +51,8 @@ impl Plan {
     }
 
     pub fn declare(self, parameters: &mut Parameters, name: impl Into<String>) -> Result<Layer> {
-        let (Self { channels: [inputs, outputs], kernel, .. }, name) = (self, name.into());
+        let Self { channels: [inputs, outputs], kernel, .. } = self;
+        let name = name.into();
         let [rows, columns] = if self.transposed { [inputs, outputs] } else { [outputs, inputs] };
         let piece = |part: &str, shape: &[usize], init| Piece::new(format!("{name}.{part}"), shape, init);
         let weight = piece("weight", &[rows, columns, kernel, kernel], self.init).stored_as(&[0, 2, 3, 1]);
@@ -84,7 +85,8 @@ impl Layer {
 
     /// For a spectral layer each call is a step of the power method, so a training step makes one and keeps the result.
     pub fn filter(&self, tape: &mut Tape) -> Result<Tensor> {
-        let (filter, u) = (tape.state(&self.filter), self.u.as_ref().map(|u| tape.state(u)));
+        let filter = tape.state(&self.filter);
+        let u = self.u.as_ref().map(|u| tape.state(u));
         u.map_or(Ok(filter), |u| tape.layer(&self.name).spectral_norm(filter, u))
     }
 
@@ -95,7 +97,8 @@ impl Layer {
 
     /// `weights` is a map by which the result is multiplied ahead of the bias.
     pub fn apply_with(&self, tape: &mut Tape, filter: Tensor, x: Tensor, weights: Option<Tensor>) -> Result<Tensor> {
-        let ([_, stride, padding], tape) = (self.window(), tape.layer(&self.name));
+        let [_, stride, padding] = self.window();
+        let tape = tape.layer(&self.name);
         let convolve = if self.plan.transposed { Tape::conv_transposed } else { Tape::conv };
         let y = convolve(tape, x, filter, stride, padding)?;
         let y = weights.map_or(Ok(y), |weights| tape.weigh(y, weights))?;

@@ -33,7 +33,9 @@ pub struct UNet {
 
 impl UNet {
     pub fn new(parameters: &mut Parameters, Form { width, light, .. }: Form) -> Result<Self> {
-        let ((levels, first_stride), mut down, mut up) = (if light { (4, 2) } else { (5, 1) }, Vec::new(), Vec::new());
+        let (levels, first_stride) = if light { (4, 2) } else { (5, 1) };
+        let mut down = Vec::new();
+        let mut up = Vec::new();
         for level in 0..levels {
             let (inputs, stride) = if level == 0 { (3, first_stride) } else { (width << (level - 1), 2) };
             down.push(Block::new(parameters, &format!("down.{level}"), [inputs, width << level], stride)?);
@@ -49,7 +51,8 @@ impl UNet {
 
     /// The logit of the share of each pixel that is ship.
     pub fn apply(&self, tape: &mut Tape, image: Tensor, dtype: DType, mode: Mode) -> Result<Tensor> {
-        let (mut x, mut skips) = (tape.layer("input").cast(image, dtype)?, Vec::new());
+        let mut x = tape.layer("input").cast(image, dtype)?;
+        let mut skips = Vec::new();
         for block in &self.down {
             x = block.apply(tape, x, mode)?;
             skips.push(x);

@@ -51,13 +51,16 @@ impl Berth {
 
     /// `None` on the water.
     pub fn colour_at(&self, place: Vec2) -> Option<Vec3> {
-        let ([low, high], place) = (self.extent, vec2(place.dot(self.forward), place.dot(self.ashore)));
+        let [low, high] = self.extent;
+        let place = vec2(place.dot(self.forward), place.dot(self.ashore));
         if place.cmplt(low).any() || place.cmpgt(high).any() {
             return None;
         }
-        let (inland, mut colour) = (place - vec2(0.0, low.y + 0.008), self.paving);
+        let inland = place - vec2(0.0, low.y + 0.008);
+        let mut colour = self.paving;
         for (kind, (plot, share)) in PLOTS.iter().zip(self.clutter).enumerate().rev().filter(|_| inland.y > 0.0) {
-            let (cell, within) = ((inland / plot).floor().as_ivec2(), (inland / plot).fract_gl());
+            let cell = (inland / plot).floor().as_ivec2();
+            let within = (inland / plot).fract_gl();
             let lot = self.pattern.branch(kind as u64).branch(cell.x as u64).branch(cell.y as u64);
             let past = (within - vec2(0.45 + 0.4 * lot.uniform(1), 0.5 + 0.3 * lot.uniform(2))).max_element();
             if lot.uniform(0) < share && past < 0.15 {

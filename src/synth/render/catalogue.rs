@@ -64,7 +64,8 @@ impl Class {
 
     /// Its chip of this `number`, and the mesh that it shows.
     pub(in crate::synth) fn render(&self, number: usize, look: Look, draw: &mut Draw) -> (Chip, Option<&Path>) {
-        let (pose, (mesh, ship)) = (Pose::draw(draw, look), self.ship(number, draw));
+        let pose = Pose::draw(draw, look);
+        let (mesh, ship) = self.ship(number, draw);
         (render(&ship, &pose, look.side, None, draw), mesh)
     }
 

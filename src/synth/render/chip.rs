@@ -23,7 +23,8 @@ fn some_part(background: &RgbImage, [width, height]: [u32; 2], draw: &mut Draw) 
         let length = ((side as f32 * scale) as u32).clamp(1, room);
         (draw.below((room - length + 1) as usize) as u32, length)
     };
-    let ((x, across), (y, down)) = (span(width, background.width()), span(height, background.height()));
+    let (x, across) = span(width, background.width());
+    let (y, down) = span(height, background.height());
     resize(&*crop_imm(background, x, y, across, down), width, height, FilterType::Triangle)
 }
 
@@ -37,11 +38,13 @@ fn frame(faces: &[Face], lean: Vec2, side: u32, draw: &mut Draw) -> Projection {
 
 /// The mask is set where the ship covers at least half of a pixel.
 pub fn render(ship: &Ship, pose: &Pose, side: u32, background: Option<&RgbImage>, draw: &mut Draw) -> Chip {
-    let (forward, waterline) = (pose.forward(), pose.draught * ship.deck);
+    let forward = pose.forward();
+    let waterline = pose.draught * ship.deck;
     let afloat = |corner: Vec3| forward.rotate(corner.xy()).extend(corner.z - waterline);
     let mut faces: Vec<Face> = ship.faces.iter().map(|face| face.moved(afloat)).collect();
     let camera = frame(&faces, pose.lean_from_sensor(), side, draw);
-    let (mut harbour, port) = (draw.aside("harbour"), f32::from(pose.quay));
+    let mut harbour = draw.aside("harbour");
+    let port = f32::from(pose.quay);
     let berth = (pose.quay != 0).then(|| Berth::draw(&mut harbour, forward, port, ship.beam));
     if pose.neighbour {
         let apart = vec2(harbour.between(-0.2, 0.2), -port * (ship.beam + harbour.between(0.005, 0.04))).extend(0.0);
@@ -52,15 +55,21 @@ pub fn render(ship: &Ship, pose: &Pose, side: u32, background: Option<&RgbImage>
     let lit = Raster::draw(sun, &faces, &ship.textures);
 
     let [width, height] = [camera.width, camera.height].map(|side| side as u32);
-    let (sea, stains, grain) = (Sea::draw(draw), draw.stream(), draw.stream());
+    let sea = Sea::draw(draw);
+    let stains = draw.stream();
+    let grain = draw.stream();
     let wake = Wake { pattern: draw.stream(), forward, beam: ship.beam, strength: pose.wake };
-    let (warmth, exposure, haze) = (draw.between(-0.12, 0.12), draw.between(0.75, 1.35), draw.between(0.0, 0.03));
+    let warmth = draw.between(-0.12, 0.12);
+    let exposure = draw.between(0.75, 1.35);
+    let haze = draw.between(0.0, 0.03);
     let background = background.map(|background| some_part(background, [width, height], draw));
 
-    let (sun_direction, sensor_direction) = (sun.source(), camera.source());
+    let sun_direction = sun.source();
+    let sensor_direction = camera.source();
     let daylight = exposure * vec3(1.0 + warmth, 1.0, 1.0 - warmth);
     let shade = |hit: &Hit| {
-        let (face, point) = (&faces[hit.face as usize], hit.point(&faces));
+        let face = &faces[hit.face as usize];
+        let point = hit.point(&faces);
         let [a, b, c] = face.corners;
         let normal = (b - a).cross(c - a).normalize_or(Vec3::Z);
         let normal = normal * normal.dot(sensor_direction).signum();

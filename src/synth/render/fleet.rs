@@ -39,7 +39,8 @@ fn grey(draw: &mut Draw, darkest: f32, lightest: f32) -> Paint {
 
 /// A hull with its house, funnel and winches. It gives the beam and the deck's paint too.
 fn merchant(draw: &mut Draw) -> (Yard, f32, Paint) {
-    let (beam, deck) = (draw.between(0.135, 0.18), shaded(draw.pick(&DECKS), draw.between(0.85, 1.15)));
+    let beam = draw.between(0.135, 0.18);
+    let deck = shaded(draw.pick(&DECKS), draw.between(0.85, 1.15));
     let mut yard =
         Yard::surface_ship(Hull { beam, depth: 0.08, bow: draw.between(0.11, 0.18), side: draw.pick(&SIDES), deck });
     let house = draw.between(-0.385, -0.365);
@@ -55,7 +56,9 @@ fn merchant(draw: &mut Draw) -> (Yard, f32, Paint) {
 }
 
 fn container_ship(draw: &mut Draw) -> Ship {
-    let ((mut yard, beam, _), bays, rows) = (merchant(draw), 11 + draw.below(5), 7 + draw.below(4));
+    let (mut yard, beam, _) = merchant(draw);
+    let bays = 11 + draw.below(5);
+    let rows = 7 + draw.below(4);
     let palette = [(); 4].map(|()| draw.pick(&CONTAINERS));
     for x in spaced([-0.33, 0.39], bays) {
         let tiers = 1 + draw.below(4);
@@ -68,8 +71,11 @@ fn container_ship(draw: &mut Draw) -> Ship {
 }
 
 fn bulk_carrier(draw: &mut Draw) -> Ship {
-    let ((mut yard, beam, deck), holds, geared) = (merchant(draw), draw.pick(&[5, 5, 7, 9]), draw.chance(0.6));
-    let (pitch, hatch) = (0.72 / holds as f32, shaded(if draw.chance(0.7) { deck } else { DECKS[3] }, 1.25));
+    let (mut yard, beam, deck) = merchant(draw);
+    let holds = draw.pick(&[5, 5, 7, 9]);
+    let geared = draw.chance(0.6);
+    let pitch = 0.72 / holds as f32;
+    let hatch = shaded(if draw.chance(0.7) { deck } else { DECKS[3] }, 1.25);
     for (index, x) in spaced([-0.32, 0.4], holds).enumerate() {
         yard.block([x, 0.0], [0.68 * pitch, 0.55 * beam, 0.012], hatch);
         yard.line([x - 0.34 * pitch, 0.0], [x + 0.34 * pitch, 0.0], 0.003, 0.012, shaded(hatch, 0.6));
@@ -83,7 +89,8 @@ fn bulk_carrier(draw: &mut Draw) -> Ship {
 }
 
 fn oil_tanker(draw: &mut Draw) -> Ship {
-    let ((mut yard, beam, deck), manifold) = (merchant(draw), draw.between(-0.02, 0.06));
+    let (mut yard, beam, deck) = merchant(draw);
+    let manifold = draw.between(-0.02, 0.06);
     let pipes = if draw.chance(0.5) { shaded(deck, 1.45) } else { grey(draw, 160.0, 210.0) };
     for y in spaced([-0.014, 0.014], 3) {
         yard.block([0.03, y], [0.74, 0.005, 0.012], pipes);
@@ -100,9 +107,10 @@ fn oil_tanker(draw: &mut Draw) -> Ship {
 }
 
 fn gas_carrier(draw: &mut Draw) -> Ship {
-    let ((mut yard, beam, _), tanks) = (merchant(draw), 4 + draw.below(2));
-    let (radius, paint) =
-        ((0.44 * beam).min(0.33 / tanks as f32), draw.pick(&[WHITE, WHITE, [170, 104, 76], DECKS[3]]));
+    let (mut yard, beam, _) = merchant(draw);
+    let tanks = 4 + draw.below(2);
+    let radius = (0.44 * beam).min(0.33 / tanks as f32);
+    let paint = draw.pick(&[WHITE, WHITE, [170, 104, 76], DECKS[3]]);
     for x in spaced([-0.33, 0.39], tanks) {
         yard.dome([x, 0.0, 0.0], radius, paint);
         yard.drum([x, 0.0], 0.009, radius + 0.008, DECKS[3]);
@@ -112,7 +120,8 @@ fn gas_carrier(draw: &mut Draw) -> Ship {
 }
 
 fn cruise_ship(draw: &mut Draw) -> Ship {
-    let (beam, deck) = (draw.between(0.115, 0.145), draw.pick(&[[170, 140, 104], [96, 130, 160], [170, 176, 176]]));
+    let beam = draw.between(0.115, 0.145);
+    let deck = draw.pick(&[[170, 140, 104], [96, 130, 160], [170, 176, 176]]);
     let mut yard = Yard::surface_ship(Hull { beam, depth: 0.07, bow: 0.22, side: WHITE, deck });
     for tier in [0.0, 1.0, 2.0] {
         let size = [0.82 - 0.05 * tier, (0.9 - 0.06 * tier) * beam, 0.04 + 0.025 * tier];
@@ -132,7 +141,9 @@ fn cruise_ship(draw: &mut Draw) -> Ship {
 
 /// A hull with a landing pad, a hangar, a bridge and a gun. It gives the paint of its upper works too.
 fn escort(draw: &mut Draw) -> (Yard, Paint) {
-    let (beam, deck, works) = (draw.between(0.11, 0.135), grey(draw, 85.0, 130.0), grey(draw, 145.0, 190.0));
+    let beam = draw.between(0.11, 0.135);
+    let deck = grey(draw, 85.0, 130.0);
+    let works = grey(draw, 145.0, 190.0);
     let mut yard = Yard::surface_ship(Hull { beam, depth: 0.075, bow: draw.between(0.36, 0.44), side: works, deck });
     yard.circle([-0.415, 0.0], 0.032, 0.0, WHITE);
     yard.line([-0.49, 0.0], [-0.34, 0.0], 0.003, 0.0, WHITE);
@@ -182,7 +193,8 @@ fn frigate(draw: &mut Draw) -> Ship {
 
 /// A hull under a straight flight deck. It gives that deck's paint too.
 fn flat_top(draw: &mut Draw, beam: f32, bow: f32) -> (Yard, Paint) {
-    let (side, deck) = (grey(draw, 140.0, 175.0), grey(draw, 70.0, 120.0));
+    let side = grey(draw, 140.0, 175.0);
+    let deck = grey(draw, 70.0, 120.0);
     let mut yard = Yard::surface_ship(Hull { beam: 0.12, depth: 0.085, bow: 0.25, side, deck });
     let outline = [(-0.5, -beam), (0.3, -beam), (0.5, -bow), (0.5, bow), (0.3, beam), (-0.5, beam)];
     yard.prism(&outline.map(|(x, width)| vec2(x, width / 2.0)), [0.0, 0.004], side, deck);
@@ -197,7 +209,8 @@ fn island(yard: &mut Yard, draw: &mut Draw, place: [f32; 2], length: f32) {
 
 /// An angled deck, catapults, and jets.
 fn aircraft_carrier(draw: &mut Draw) -> Ship {
-    let ((mut yard, deck), port) = (flat_top(draw, 0.13, 0.075), draw.between(0.11, 0.13));
+    let (mut yard, deck) = flat_top(draw, 0.13, 0.075);
+    let port = draw.between(0.11, 0.13);
     let outline = [(-0.42, -0.06), (-0.36, -0.105), (0.16, -0.105), (0.24, -0.06), (0.2, port), (-0.3, 0.85 * port)];
     yard.prism(&outline.map(Vec2::from), [0.0, 0.005], shaded(deck, 1.4), deck);
     for (offset, paint) in [(-0.036, WHITE), (0.0, YELLOW), (0.036, WHITE)] {
@@ -209,7 +222,8 @@ fn aircraft_carrier(draw: &mut Draw) -> Ship {
     let place = [draw.between(-0.25, -0.08), -0.085];
     island(&mut yard, draw, place, 0.07);
     for _ in 0..draw.below(12) {
-        let (tail, paint) = (vec2(draw.between(-0.02, 0.17), draw.pick(&[-0.1, -0.05])), grey(draw, 170.0, 205.0));
+        let tail = vec2(draw.between(-0.02, 0.17), draw.pick(&[-0.1, -0.05]));
+        let paint = grey(draw, 170.0, 205.0);
         yard.prism(
             &[tail + vec2(-0.015, 0.008), tail + vec2(0.015, 0.008), tail + vec2(0.0, 0.045)],
             [0.008, 0.012],
@@ -223,7 +237,8 @@ fn aircraft_carrier(draw: &mut Draw) -> Ship {
 /// A long island, and a row of landing spots.
 fn helicopter_carrier(draw: &mut Draw) -> Ship {
     let beam = draw.between(0.14, 0.17);
-    let ((mut yard, deck), length) = (flat_top(draw, beam, 0.75 * beam), draw.between(0.18, 0.27));
+    let (mut yard, deck) = flat_top(draw, beam, 0.75 * beam);
+    let length = draw.between(0.18, 0.27);
     island(&mut yard, draw, [0.0, 0.02 - beam / 2.0], length);
     yard.line([-0.49, 0.02], [0.48, 0.02], 0.003, 0.004, draw.pick(&[WHITE, YELLOW]));
     yard.block([-0.25, 0.55 * beam], [0.06, 0.04, 0.0035], shaded(deck, 1.1));
@@ -237,7 +252,9 @@ fn helicopter_carrier(draw: &mut Draw) -> Ship {
 }
 
 fn submarine(draw: &mut Draw) -> Ship {
-    let (diameter, paint, sail) = (draw.between(0.08, 0.12), grey(draw, 42.0, 78.0), draw.between(0.12, 0.25));
+    let diameter = draw.between(0.08, 0.12);
+    let paint = grey(draw, 42.0, 78.0);
+    let sail = draw.between(0.12, 0.25);
     let mut yard = Yard::submarine(diameter, paint);
     yard.block([0.05, 0.0], [0.62, 0.32 * diameter, 0.255 * diameter], shaded(paint, 1.15));
     yard.block([sail, 0.0], [0.085, 0.022, 0.085], paint);

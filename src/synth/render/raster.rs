@@ -89,10 +89,12 @@ impl Raster {
             let across = vec3(b.y - c.y, c.y - a.y, a.y - b.y) / area;
             let down = vec3(c.x - b.x, a.x - c.x, b.x - a.x) / area;
             let has_holes = face.texture.and_then(|index| textures.get(index)).is_some_and(|texture| texture.cuts_out);
-            let (low, high) = (a.min(b).min(c), a.max(b).max(c));
+            let low = a.min(b).min(c);
+            let high = a.max(b).max(c);
             for y in low.y.ceil() as usize..((high.y + 1.0) as usize).min(height) {
                 let under_a = Vec3::X + down * (y as f32 - a.y);
-                let (mut left, mut right) = (low.x, high.x);
+                let mut left = low.x;
+                let mut right = high.x;
                 for corner in (0..3).filter(|&corner| across[corner] != 0.0) {
                     let edge = a.x - under_a[corner] / across[corner];
                     if across[corner] > 0.0 { left = left.max(edge) } else { right = right.min(edge) }
@@ -101,7 +103,8 @@ impl Raster {
                 for x in (left - 1e-3).ceil() as usize..((right + 1.001) as usize).min(width) {
                     let weights = (under_a + across * (x as f32 - a.x)).clamp(Vec3::ZERO, Vec3::ONE);
                     let weights = weights / weights.element_sum();
-                    let (hit, height) = (&mut hits[y * width + x], weights.dot(heights));
+                    let hit = &mut hits[y * width + x];
+                    let height = weights.dot(heights);
                     if height > hit.height && (!has_holes || face.colour_at(weights, textures).is_some()) {
                         *hit = Hit { height, face: index as u32, weights };
                     }
@@ -117,8 +120,10 @@ impl Raster {
 
     /// Whether a ray meets something before it gets to `point`.
     pub fn hides(&self, point: Vec3) -> bool {
-        let (Projection { width, height, .. }, pixel) = (self.projection, self.projection.pixel(point));
-        let (x, y) = (pixel.x as usize, pixel.y as usize);
+        let Projection { width, height, .. } = self.projection;
+        let pixel = self.projection.pixel(point);
+        let x = pixel.x as usize;
+        let y = pixel.y as usize;
         pixel.min_element() >= 0.0 && x < width && y < height && self.hits[y * width + x].height > point.z
     }
 }
@@ -138,7 +143,8 @@ mod tests {
 
     #[test]
     fn it_agrees_with_casting_each_ray() {
-        let (mut draw, mut covered) = (Draw::new(Stream::new(0)), 0);
+        let mut draw = Draw::new(Stream::new(0));
+        let mut covered = 0;
         for _ in 0..40 {
             let mut point = || Vec3::from([(); 3].map(|()| draw.between(-0.7, 0.8)));
             let faces = [(); 5].map(|()| Face { corners: [point(), point(), point()], ..Face::default() });

@@ -51,7 +51,8 @@ pub fn some_window(path: &Path, side: u32, draw: &mut Draw) -> Result<RgbImage> 
         let length = room.min(2 * side as usize);
         (draw.below(room - length + 1), length)
     };
-    let ((x, width), (y, height)) = (span(scene.whole().width), span(scene.whole().height));
+    let (x, width) = span(scene.whole().width);
+    let (y, height) = span(scene.whole().height);
     scene.read(Window { x, y, width, height }, &Reading::default())
 }
 
@@ -72,7 +73,8 @@ impl Renders<'_> {
         let class = &self.classes[order.class];
         let stream = Stream::new(self.seed).named(order.split).branch(u64::MAX).named(&class.name);
         let draw = &mut Draw::new(stream.branch(order.number as u64));
-        let (pose, (mesh, ship)) = (Pose::draw(draw, self.look), class.ship(order.number, draw));
+        let pose = Pose::draw(draw, self.look);
+        let (mesh, ship) = class.ship(order.number, draw);
         let choice = &mut Draw::new(draw.stream());
         let background = (!backgrounds.is_empty()).then(|| backgrounds[choice.below(backgrounds.len())].as_path());
         let water = background.map(|path| some_window(path, self.look.side, choice)).transpose()?;
@@ -90,7 +92,8 @@ impl Renders<'_> {
     /// `out` must be new or empty.
     pub fn write(&self, out: &Path, progress: &dyn Progress) -> Result<()> {
         require_empty(out)?;
-        let (backgrounds, classes) = (self.backgrounds()?, self.classes.len());
+        let backgrounds = self.backgrounds()?;
+        let classes = self.classes.len();
         let orders: Vec<Order<'_>> = (self.splits.iter())
             .flat_map(|&(split, count)| {
                 (0..count).map(move |at| Order { split, class: at % classes, number: at / classes })
@@ -105,7 +108,8 @@ impl Renders<'_> {
         };
         let written: Result<(Vec<_>, Vec<_>)> = orders.par_iter().map(write).collect();
         progress.end();
-        let ((rows, thumbnails), mut sheet) = (written?, vec![Vec::new(); classes.min(SHEET_ROWS)]);
+        let (rows, thumbnails) = written?;
+        let mut sheet = vec![Vec::new(); classes.min(SHEET_ROWS)];
         for (order, thumbnail) in orders.iter().zip(thumbnails).filter_map(|(order, shown)| Some((order, shown?))) {
             sheet[order.class].push(thumbnail);
         }

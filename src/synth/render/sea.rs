@@ -12,7 +12,8 @@ const FOAM: Vec3 = Vec3::new(0.72, 0.78, 0.78);
 
 /// Smooth, from -1 to 1, with features one unit wide.
 pub fn noise(stream: Stream, place: Vec2) -> f32 {
-    let (cell, within) = (place.floor().as_ivec2(), place - place.floor());
+    let cell = place.floor().as_ivec2();
+    let within = place - place.floor();
     let ease = within * within * (3.0 - 2.0 * within);
     let at =
         |x: i32, y: i32| stream.symmetric((i64::from(cell.y + y) << 24).wrapping_add((cell.x + x).into()) as usize);
@@ -29,7 +30,9 @@ pub struct Sea {
 impl Sea {
     pub fn draw(draw: &mut Draw) -> Self {
         let colour = linear(draw.pick(&WATERS)).lerp(linear(draw.pick(&WATERS)), draw.between(0.0, 0.5));
-        let (wind, swell, roughness) = (draw.between(0.0, 6.3), draw.between(0.015, 0.05), draw.between(0.2, 1.0));
+        let wind = draw.between(0.0, 6.3);
+        let swell = draw.between(0.015, 0.05);
+        let roughness = draw.between(0.2, 1.0);
         let waves = [(9.0, 0.1), (1.0, 0.2), (0.45, 0.2), (0.22, 0.22)].map(|(length, contrast)| {
             (draw.stream(), Vec2::from_angle(wind + draw.between(-0.5, 0.5)) / (length * swell), contrast * roughness)
         });
@@ -54,7 +57,8 @@ pub struct Wake {
 impl Wake {
     /// Adds the churned trail astern, and the two arms that spread from the bow.
     pub fn over(&self, water: Vec3, place: Vec2) -> Vec3 {
-        let (behind_bow, across) = (0.5 - place.dot(self.forward), place.perp_dot(self.forward));
+        let behind_bow = 0.5 - place.dot(self.forward);
+        let across = place.perp_dot(self.forward);
         if self.strength == 0.0 || behind_bow < 0.0 {
             return water;
         }

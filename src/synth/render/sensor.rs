@@ -11,7 +11,8 @@ pub fn capture(light: &Rgb32FImage, pose: &Pose, grain: Stream) -> RgbImage {
     let focused = blur(&resize(light, coarse(width), coarse(height), FilterType::Triangle), pose.blur);
     // The sum of two uniform numbers is near enough to normal. Most of the noise is in the brightness.
     let normal = |stream: Stream, index: usize| 1.225 * (stream.symmetric(2 * index) + stream.symmetric(2 * index + 1));
-    let (brightness, tint) = (grain.branch(0), grain.branch(1));
+    let brightness = grain.branch(0);
+    let tint = grain.branch(1);
     let record = |(index, light): (usize, &f32)| {
         let noise = 0.9 * normal(brightness, index / 3) + 0.436 * normal(tint, index);
         (255.0 * light.sqrt() + pose.noise * noise + 0.5) as u8

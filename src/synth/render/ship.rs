@@ -60,7 +60,8 @@ impl Face {
 fn fit(faces: &mut [Face]) -> Vec3 {
     let corners = faces.iter().flat_map(|face| face.corners);
     let (low, high) = corners.fold((Vec3::MAX, Vec3::MIN), |(low, high), corner| (low.min(corner), high.max(corner)));
-    let (length, origin) = ((high - low).max_element(), (low / 2.0 + high / 2.0).with_z(low.z));
+    let length = (high - low).max_element();
+    let origin = (low / 2.0 + high / 2.0).with_z(low.z);
     faces.iter_mut().for_each(|face| *face = face.moved(|corner| (corner - origin) / length));
     (high - low) / length
 }
@@ -140,7 +141,8 @@ mod tests {
     #[test]
     fn the_bow_of_a_round_hull_is_its_blunt_end() {
         let on_hull = |ring: usize, step: usize| {
-            let (along, angle) = (ring as f32 / 20.0, step as f32 * PI / 8.0);
+            let along = ring as f32 / 20.0;
+            let angle = step as f32 * PI / 8.0;
             let radius = 0.12 * along * (1.0 - along).sqrt();
             vec3(along, radius * angle.cos(), radius * angle.sin())
         };
@@ -163,7 +165,8 @@ mod tests {
         for step in 0..12 {
             let built = destroyer(&mut draw);
             let rotation = Mat3::from_rotation_z((15.0 + 30.0 * step as f32).to_radians());
-            let (scale, shift) = (10f32.powf(draw.between(-3.0, 4.0)), Vec3::splat(draw.between(-3.0, 3.0)));
+            let scale = 10f32.powf(draw.between(-3.0, 4.0));
+            let shift = Vec3::splat(draw.between(-3.0, 3.0));
             let moved = built.faces.iter().map(|face| face.moved(|corner| (rotation * corner + shift) * scale));
             let found = Ship::from_mesh(moved.collect(), Vec::new()).unwrap();
             let apart = |(a, b): (&Face, &Face)| a.corners[0].distance(b.corners[0]);

@@ -38,7 +38,8 @@ fn score(stage: Stage, runner: &Runner, item: &Item) -> Result<Measures> {
         return Ok(vec![("iou".into(), overlap(&runner.segment(&chip)?, &chip.mask))]);
     }
     let [composite, truth] = composite(item)?;
-    let (harmonized, transferred) = (runner.retouch(Change::Harmonize, &composite)?, colour_transfer(&composite));
+    let harmonized = runner.retouch(Change::Harmonize, &composite)?;
+    let transferred = colour_transfer(&composite);
     let measures = |(prefix, image): (&str, &RgbImage)| {
         ["psnr", "mse", "fmse"].map(|name| format!("{prefix}{name}")).into_iter().zip(fidelity(image, &truth))
     };

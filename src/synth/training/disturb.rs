@@ -19,8 +19,8 @@ pub struct Disturbance {
 
 impl Disturbance {
     pub fn draw(draw: &mut Draw) -> Self {
-        let ([exposure, midtones, haze, saturation], gains) =
-            ([1.0, 0.5, 0.25, 1.0].map(|size| draw.normal(size)), [1.5; 3].map(|size| draw.normal(size)));
+        let [exposure, midtones, haze, saturation] = [1.0, 0.5, 0.25, 1.0].map(|size| draw.normal(size));
+        let gains = [1.5; 3].map(|size| draw.normal(size));
         Self { exposure, midtones, haze, saturation, cast: gains.map(|gain| gain - gains.iter().sum::<f32>() / 3.0) }
     }
 
@@ -34,9 +34,12 @@ impl Disturbance {
 
     /// How far to go for these `pixels`, each a colour and its share of ship, to end at this PSNR.
     fn strength(&self, pixels: impl Iterator<Item = ([f32; 3], f32)>, psnr: f32) -> f32 {
-        let (mut count, mut area, mut squares) = (0.0, 0.0, 0.0);
+        let mut count = 0.0;
+        let mut area = 0.0;
+        let mut squares = 0.0;
         for (colour, share) in pixels {
-            (count, area) = (count + 1.0, area + f64::from(share));
+            count = count + 1.0;
+            area = area + f64::from(share);
             squares += f64::from(share * self.direction(colour).iter().map(|step| step * step).sum::<f32>() / 3.0);
         }
         let allowed = (count * 10_f64.powf(f64::from(-psnr / 10.0))).min(area * f64::from(MOST * MOST));
@@ -60,7 +63,8 @@ impl Disturbance {
 
     /// The composite of a chip, at about this PSNR.
     pub fn of_chip(&self, chip: &Chip, psnr: f32) -> Chip {
-        let (unit, mut composite) = (|colour: [u8; 3]| colour.map(|value| f32::from(value) / 255.0), chip.clone());
+        let unit = |colour: [u8; 3]| colour.map(|value| f32::from(value) / 255.0);
+        let mut composite = chip.clone();
         let pixels =
             chip.image.pixels().zip(chip.mask.iter()).map(|(colour, &ship)| (unit(colour.0), f32::from(ship > 0)));
         let strength = self.strength(pixels, psnr);

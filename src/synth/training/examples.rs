@@ -50,7 +50,9 @@ fn for_segmenter(mut canvas: Canvas, draw: &mut Draw) -> Vec<Vec<f32>> {
     for region in [canvas.region(true), canvas.region(false), vec![1.0; canvas.mask.len()]] {
         Disturbance::draw(draw).of_canvas(&mut canvas, &region, draw.between(19.0, 36.0));
     }
-    let (grain, roughness, contrast) = (draw.stream(), 0.3 * draw.between(0.0, 1.0).powi(3), draw.between(0.5, 1.3));
+    let grain = draw.stream();
+    let roughness = 0.3 * draw.between(0.0, 1.0).powi(3);
+    let contrast = draw.between(0.5, 1.3);
     let mean = canvas.colours.as_flattened().iter().sum::<f32>() / (3 * canvas.mask.len()) as f32;
     for (pixel, (colour, share)) in canvas.colours.iter_mut().zip(&canvas.mask).enumerate() {
         let glitter = roughness * (1.0 - 0.6 * share) * grain.symmetric(pixel);
@@ -89,14 +91,16 @@ fn for_aligner(render: &Canvas, real: &Canvas, sea: Option<Canvas>) -> Vec<Vec<f
 impl Examples {
     /// It reads every image that will be used, so that none can stop the run later.
     pub fn new(stage: Stage, material: Material<'_>, side: usize, seed: u64, progress: &dyn Progress) -> Result<Self> {
-        let (Material { name, mut chips, renders, sea }, stream) = (material, Stream::new(seed).named("examples"));
+        let Material { name, mut chips, renders, sea } = material;
+        let stream = Stream::new(seed).named("examples");
         match stage {
             Stage::Aligner => chips = Listing { train: chips.train, ..Listing::default() },
             _ => chips.hold_out(MOST_HELD_OUT, stream.named("split")),
         }
         let wanted: fn(&Canvas) -> bool = if stage == Stage::Segmenter { |_| true } else { has_ship };
         let [validation, test] = [&chips.validation, &chips.test].map(|items| Stock::new(items, 1, wanted, progress));
-        let (listed, chips) = (chips.train.len(), Stock::new(&chips.train, side, wanted, progress)?);
+        let listed = chips.train.len();
+        let chips = Stock::new(&chips.train, side, wanted, progress)?;
         if chips.items.is_empty() {
             return Err(Error::file(name, "has no training image whose mask shows a ship"));
         } else if chips.items.len() < listed {
@@ -135,8 +139,9 @@ impl Examples {
             };
             Ok::<_, Error>(places.clone().zip(entries).map(turn).collect::<Vec<_>>().into_iter())
         };
-        let (mut renders, mut seas, mut inputs) =
-            (take(&self.renders, "renders")?, take(&self.sea, "sea")?, Vec::new());
+        let mut renders = take(&self.renders, "renders")?;
+        let mut seas = take(&self.sea, "sea")?;
+        let mut inputs = Vec::new();
         for (place, entry) in places.clone().zip(take(&self.chips, "chips")?) {
             let draw = &mut Draw::new(self.stream.named("draws").branch(place));
             let example = match (self.stage, renders.next()) {

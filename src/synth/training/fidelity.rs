@@ -9,11 +9,15 @@ const LEAST_MSE: f64 = 1e-4;
 
 /// The PSNR, the mean squared error and that of the foreground alone, in levels of 255.
 pub fn fidelity(image: &RgbImage, truth: &Chip) -> [f64; 3] {
-    let (mut all, mut inside, mut area) = (0, 0, 0);
+    let mut all = 0;
+    let mut inside = 0;
+    let mut area = 0;
     for ((found, real), &ship) in image.pixels().zip(truth.image.pixels()).zip(truth.mask.iter()) {
-        let (error, ship) =
-            ((0..3).map(|c| u64::from(found[c].abs_diff(real[c])).pow(2)).sum::<u64>(), u64::from(ship > 0));
-        (all, inside, area) = (all + error, inside + ship * error, area + ship);
+        let error = (0..3).map(|c| u64::from(found[c].abs_diff(real[c])).pow(2)).sum::<u64>();
+        let ship = u64::from(ship > 0);
+        all = all + error;
+        inside = inside + ship * error;
+        area = area + ship;
     }
     let mse = all as f64 / image.len() as f64;
     [10.0 * (255.0 * 255.0 / mse.max(LEAST_MSE)).log10(), mse, inside as f64 / (3 * area).max(1) as f64]
@@ -32,7 +36,8 @@ pub fn colour_transfer(Chip { image, mask }: &Chip) -> RgbImage {
     for c in 0..3 {
         let mut sums = [[0.0; 3]; 2];
         for (pixel, &ship) in image.pixels().zip(mask.iter()) {
-            let (sums, level) = (&mut sums[usize::from(ship > 0)], f64::from(pixel[c]));
+            let sums = &mut sums[usize::from(ship > 0)];
+            let level = f64::from(pixel[c]);
             *sums = [sums[0] + 1.0, sums[1] + level, sums[2] + level * level];
         }
         let [(to, spread), (from, own)] =

@@ -22,7 +22,9 @@ pub struct Learner {
 impl Learner {
     /// It draws fresh weights for the `model`, and for the networks that only training has.
     pub fn new(model: &StageModel, settings: &Settings) -> Result<Self> {
-        let (device, batch, side) = (model.parameters.device(), settings.batch as usize, model.form.size);
+        let device = model.parameters.device();
+        let batch = settings.batch as usize;
+        let side = model.form.size;
         let Lesson { passes, tensors } = Lesson::record(model, settings, settings.precision.for_training(device)?)?;
         let mut weights = tensors.iter().filter(|tensor| !tensor.name().starts_with("moment"));
         weights.try_for_each(|tensor| tensor.initialise(settings.seed.into()))?;
@@ -30,14 +32,15 @@ impl Learner {
             (0..passes[0].views.len() / 2).map(|critic| Ok(Pool::new(format!("pool.{critic}"), &[side, side, 4])?));
         let pools = pools.collect::<Result<_>>()?;
         let compile = |mut pass: Pass| Ok((Program::new(device, std::mem::take(&mut pass.tape))?, pass));
-        let (passes, stream) =
-            (passes.into_iter().map(compile).collect::<Result<_>>()?, Stream::new(settings.seed.into()));
+        let passes = passes.into_iter().map(compile).collect::<Result<_>>()?;
+        let stream = Stream::new(settings.seed.into());
         Ok(Self { passes, tensors, pools, batch, stream: stream.named("pool") })
     }
 
     /// Takes step number `step`, counted from 0, on the NHWC `inputs` that its lesson names.
     pub fn step(&mut self, inputs: &[Vec<f32>], step: u64, rate: f64) -> Result<Measures> {
-        let (mut measures, mut views) = (Measures::new(), Vec::<Vec<f32>>::new());
+        let mut measures = Measures::new();
+        let mut views = Vec::<Vec<f32>>::new();
         for (index, (program, pass)) in self.passes.iter_mut().enumerate() {
             let inputs = if index == 0 { inputs } else { &views };
             pass.inputs.iter().zip(inputs).try_for_each(|(&input, values)| program.write(input, values))?;

@@ -73,7 +73,8 @@ impl Recorder<'_> {
 
     /// It takes images and masks.
     fn segmenter(&mut self, unet: &UNet) -> Result<()> {
-        let ([images, masks], tape) = ([3, 1].map(|channels| self.input(channels)), &mut self.pass.tape);
+        let [images, masks] = [3, 1].map(|channels| self.input(channels));
+        let tape = &mut self.pass.tape;
         let logits = unet.apply(tape, images, self.dtype, Mode::Training)?;
         let loss = tape.layer("loss").mean_penalty(Penalty::Logistic, logits, Goal::Each(masks), None)?;
         self.minimise("loss", loss, &self.model.parameters)
@@ -81,10 +82,13 @@ impl Recorder<'_> {
 
     /// Eqs. 2 and 3. It takes composites, masks and the real images. Both updates follow from one forward pass.
     fn harmonizer(&mut self, generator: &Harmonizer) -> Result<()> {
-        let (form, dtype, mut critics) = (self.model.form, self.dtype, Parameters::new(self.model.parameters.device()));
-        let (image_critic, domain_critic) =
-            (ImageCritic::new(&mut critics, form)?, DomainCritic::new(&mut critics, form)?);
-        let ([composites, masks, reals], tape) = ([3, 1, 3].map(|channels| self.input(channels)), &mut self.pass.tape);
+        let form = self.model.form;
+        let dtype = self.dtype;
+        let mut critics = Parameters::new(self.model.parameters.device());
+        let image_critic = ImageCritic::new(&mut critics, form)?;
+        let domain_critic = DomainCritic::new(&mut critics, form)?;
+        let [composites, masks, reals] = [3, 1, 3].map(|channels| self.input(channels));
+        let tape = &mut self.pass.tape;
         let made = generator
             .change(tape, composites, masks, dtype)
             .and_then(|change| tape.retouch(composites, change, masks))?;
@@ -93,8 +97,8 @@ impl Recorder<'_> {
             image_critic.scores(tape, [reals, made], dtype)?,
             domain_critic.scores(tape, [reals, made], masks, dtype)?,
         ];
-        let (mut generator_terms, mut critic_terms) =
-            (vec![(self.measure("loss_l1", fidelity), FIDELITY_WEIGHT)], Vec::new());
+        let mut generator_terms = vec![(self.measure("loss_l1", fidelity), FIDELITY_WEIGHT)];
+        let mut critic_terms = Vec::new();
         for (name, [real, made]) in ["loss_adversarial", "loss_domain"].into_iter().zip(scores) {
             let mut loss = |penalty, scores, goal| {
                 self.pass.tape.layer("loss").mean_penalty(penalty, scores, Goal::All(goal), None)
@@ -103,7 +107,8 @@ impl Recorder<'_> {
             let fooling = loss(Penalty::Linear, made, 1.0)?;
             generator_terms.push((self.measure(name, fooling), 1.0));
         }
-        let (generator_loss, critic_loss) = (self.sum(&generator_terms)?, self.sum(&critic_terms)?);
+        let generator_loss = self.sum(&generator_terms)?;
+        let critic_loss = self.sum(&critic_terms)?;
         self.minimise("loss", generator_loss, &self.model.parameters)?;
         self.minimise("loss_critics", critic_loss, &critics)
     }
@@ -117,12 +122,16 @@ impl Recorder<'_> {
         critics: &[PatchCritic],
         domains: [Domain; 2],
     ) -> Result<[Tensor; 2]> {
-        let (dtype, tape) = (self.dtype, &mut self.pass.tape);
+        let dtype = self.dtype;
+        let tape = &mut self.pass.tape;
         // Real and made images are shown through one mask, so that its shape gives nothing away.
         let visible = tape.layer("view").weigh(domains[0].region, domains[1].region)?;
-        let (mut terms, mut translated) = ([(); 3].map(|()| Vec::new()), Vec::new());
+        let mut terms = [(); 3].map(|()| Vec::new());
+        let mut translated = Vec::new();
         for side in 0..2 {
-            let (Domain { images, region }, there, back) = (domains[side], generators[side], generators[1 - side]);
+            let Domain { images, region } = domains[side];
+            let there = generators[side];
+            let back = generators[1 - side];
             let made = there.translate(tape, images, region, dtype)?;
             let views =
                 [PatchCritic::view(tape, domains[1 - side].images, visible)?, PatchCritic::view(tape, made, visible)?];
@@ -150,7 +159,8 @@ impl Recorder<'_> {
     /// The first pass takes renders, their backgrounds and their ships, then real seas and their backgrounds, and real
     /// ships and their masks. The foreground stage learns from what the background stage makes of the renders.
     fn aligner(&mut self, [background, foreground]: &[Translator; 2]) -> Result<()> {
-        let (form, mut generators) = (self.model.form, self.model.parameters.clone());
+        let form = self.model.form;
+        let mut generators = self.model.parameters.clone();
         let [background_back, foreground_back] =
             ["background_back", "foreground_back"].map(|name| Translator::new(&mut generators, name, form));
         let mut critic_parameters = Parameters::new(generators.device());

@@ -14,10 +14,8 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(name: String, image_shape: &[usize]) -> Result<Self> {
-        let (piece, mut host) = (
-            Piece::new(name, &[&[CAPACITY], image_shape].concat(), Init::Constant(0.0)),
-            Parameters::new(&Device::cpu(1)?),
-        );
+        let piece = Piece::new(name, &[&[CAPACITY], image_shape].concat(), Init::Constant(0.0));
+        let mut host = Parameters::new(&Device::cpu(1)?);
         let state = host.declare_flat(vec![piece.clone()])?;
         Ok(Self {
             images: vec![0.0; piece.elements()],
@@ -54,8 +52,8 @@ mod tests {
 
     #[test]
     fn once_full_it_gives_back_an_earlier_image_half_of_the_time_and_none_twice_from_the_pool() {
-        let (mut pool, mut images) =
-            (Pool::new("pool".into(), &[1]).unwrap(), (0..1050).map(|n| n as f32).collect::<Vec<_>>());
+        let mut pool = Pool::new("pool".into(), &[1]).unwrap();
+        let mut images = (0..1050).map(|n| n as f32).collect::<Vec<_>>();
         images.chunks_mut(7).enumerate().for_each(|(step, batch)| pool.exchange(batch, 7 * step, Stream::new(0)));
         assert!(
             images.iter().enumerate().all(|(at, &image)| image <= at as f32 && (at >= CAPACITY || image == at as f32))

@@ -43,11 +43,14 @@ fn checkpoint_kind(stage: Stage) -> String {
 /// Trains until the end or until it is stopped, in `out`. Nothing of the run is written until everything has been checked.
 pub fn train(workshop: &Workshop<'_>, stage: Stage, material: Material<'_>, out: &Path) -> Result<Ending> {
     let Workshop { device, progress, stop, .. } = *workshop;
-    let (settings, name, resuming) = (workshop.settings(stage, out)?, material.name, out.join(CONFIG).exists());
+    let settings = workshop.settings(stage, out)?;
+    let name = material.name;
+    let resuming = out.join(CONFIG).exists();
     let claimed = resuming.then(|| RunFolder::claim(out, true)).transpose()?;
     let examples = Arc::new(Examples::new(stage, material, settings.size, settings.seed.into(), progress)?);
     let model = StageModel::blank(stage, settings.form(), device)?;
-    let (mut learner, mut position) = (Learner::new(&model, &settings)?, Position::default());
+    let mut learner = Learner::new(&model, &settings)?;
+    let mut position = Position::default();
     if out.join(CHECKPOINT).exists() {
         let file = TensorFile::open(&out.join(CHECKPOINT))?;
         let about: About = file.about(&checkpoint_kind(stage))?;
@@ -66,12 +69,14 @@ pub fn train(workshop: &Workshop<'_>, stage: Stage, material: Material<'_>, out:
             "holds a finished model, and not the checkpoint that made it; choose another --out",
         ));
     }
-    let (runner, folder) =
-        (Runner::new(&model, settings.precision)?, claimed.map_or_else(|| RunFolder::claim(out, false), Ok)?);
+    let runner = Runner::new(&model, settings.precision)?;
+    let folder = claimed.map_or_else(|| RunFolder::claim(out, false), Ok)?;
     if !resuming {
         write_text(&folder.file(CONFIG), &toml::to_string(&settings).at(&folder.file(CONFIG))?)?;
     }
-    let (size, precision, images) = (settings.size, settings.precision, examples.chips.items.len());
+    let size = settings.size;
+    let precision = settings.precision;
+    let images = examples.chips.items.len();
     progress.note(&format!("training the {} at {size} in {precision}, on {images} images", stage.name()));
     let schedule = settings.schedule();
     let mut recipe = StageRecipe { settings, examples, learner, runner, sheet: folder.file(SHEET) };
@@ -90,7 +95,8 @@ pub fn train(workshop: &Workshop<'_>, stage: Stage, material: Material<'_>, out:
 
 impl StageRecipe {
     fn write_scores(&self, path: &Path, progress: &dyn Progress) -> Result<()> {
-        let (examples, mut splits) = (&self.examples, serde_json::Map::new());
+        let examples = &self.examples;
+        let mut splits = serde_json::Map::new();
         for (split, items) in [("validation", &examples.validation), ("test", &examples.test)] {
             let measures = scores(examples.stage, &self.runner, &spread(items, usize::MAX), progress)?;
             if !measures.is_empty() {
@@ -117,7 +123,8 @@ impl Recipe for StageRecipe {
     }
 
     fn batches(&self, epoch: u64, skip: u64) -> impl Iterator<Item = Result<Self::Batch>> + use<> {
-        let ((steps, batch), examples) = (self.epoch_shape(), self.examples.clone());
+        let (steps, batch) = self.epoch_shape();
+        let examples = self.examples.clone();
         Prefetch::new(
             (epoch * steps + skip..(epoch + 1) * steps)
                 .map(move |step| examples.batch(step * batch..(step + 1) * batch)),

@@ -54,7 +54,8 @@ impl Settings {
         let weights = if preset == Preset::Small { [5.0, 0.5, 0.0] } else { [1.0, 10.0, 5.0] };
         let [critic_lr_scale, cycle_weight, identity_weight] =
             weights.map(|weight| (stage == Stage::Aligner).then_some(weight));
-        let (stage, precision) = (stage.name().into(), Precision::Auto);
+        let stage = stage.name().into();
+        let precision = Precision::Auto;
         Self {
             stage,
             preset,

@@ -57,7 +57,9 @@ impl Stock {
 
     /// The entries at these `places` in an order that goes through all of them, shuffled afresh each time round.
     pub fn entries(&self, places: Range<u64>, stream: Stream) -> Result<Vec<Entry>> {
-        let (count, mut order, mut indices) = (self.items.len() as u64, Vec::new(), Vec::new());
+        let count = self.items.len() as u64;
+        let mut order = Vec::new();
+        let mut indices = Vec::new();
         for place in places {
             if order.is_empty() || place.is_multiple_of(count) {
                 order = (0..self.items.len()).collect();

@@ -68,11 +68,13 @@ impl Results {
 
     /// Runs one worker for as long as it lasts.
     fn supervise(&mut self, items: &[(Group, Item)], timeout: Duration) -> Result<()> {
-        let (runner, program) = (std::env::var_os(RUNNER_VARIABLE), std::env::current_exe()?);
+        let runner = std::env::var_os(RUNNER_VARIABLE);
+        let program = std::env::current_exe()?;
         let mut command = Command::new(runner.as_deref().unwrap_or(program.as_os_str()));
         command.args(runner.map(|_| &program));
         command.args(std::env::args_os().skip(1)).env(WORKER_VARIABLE, self.cases.len().to_string());
-        let (mut child, (sender, events)) = (command.stdout(Stdio::piped()).spawn()?, channel());
+        let mut child = command.stdout(Stdio::piped()).spawn()?;
+        let (sender, events) = channel();
         let lines = child.stdout.take().into_iter().flat_map(|pipe| BufReader::new(pipe).lines().map_while(Result::ok));
         std::thread::spawn(move || {
             for line in lines {
@@ -81,7 +83,9 @@ impl Results {
             }
         });
 
-        let (mut ready, mut stopping, mut since) = (false, false, Instant::now());
+        let mut ready = false;
+        let mut stopping = false;
+        let mut since = Instant::now();
         let hung = loop {
             match events.recv_timeout(timeout) {
                 Ok(Event::Ready(card)) => (self.card, ready) = (Some(card), true),
@@ -181,7 +185,8 @@ pub fn run(args: &Args, common: &Common) -> Result<ExitCode> {
     }
 
     say(&format!("checking {} cases", items.len()));
-    let (mut results, started) = (Results::default(), Instant::now());
+    let mut results = Results::default();
+    let started = Instant::now();
     let mut supervised = Ok(());
     while supervised.is_ok() && results.cases.len() < items.len() {
         supervised = results.supervise(&items, Duration::from_secs(args.timeout.into()));

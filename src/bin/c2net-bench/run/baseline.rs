@@ -38,7 +38,9 @@ impl Baseline {
 
     /// Fails if a row has regressed by more than `tolerance`, a share, or if none could be compared.
     pub fn judge(&self, rows: &[Row], tolerance: f64) -> Result<()> {
-        let (mut lines, mut compared, mut regressions) = (Vec::new(), 0, 0);
+        let mut lines = Vec::new();
+        let mut compared = 0;
+        let mut regressions = 0;
         for row in rows {
             let now = serde_json::to_value(row)?;
             // A tool that rewrites the file may turn 100.0 into 100.
@@ -49,13 +51,14 @@ impl Baseline {
                 lines.push(vec![name, "not in the baseline".into()]);
                 continue;
             };
-            let (latency, throughput) =
-                (row.figures.latency_ms.p50 / then_p50, row.figures.images_per_second / then_rate);
+            let latency = row.figures.latency_ms.p50 / then_p50;
+            let throughput = row.figures.images_per_second / then_rate;
             let regressed = latency.max(throughput.recip()) > 1.0 + tolerance;
             let notes = [(regressed, " REGRESSION"), (earlier["hardware"] != now["hardware"], " (other hardware)")];
             let notes: String = notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect();
             lines.push(vec![name, format!("p50 ×{latency:.3}, throughput ×{throughput:.3}{notes}")]);
-            (compared, regressions) = (compared + 1, regressions + usize::from(regressed));
+            compared = compared + 1;
+            regressions = regressions + usize::from(regressed);
         }
         say(table(&lines, 2).trim_end());
         ensure!(compared > 0, Error::file(&self.path, format!("has no row with the same {}", IDENTITY.join(", "))));

@@ -69,7 +69,8 @@ fn image_files(path: &std::path::Path) -> Result<Vec<PathBuf>> {
 
 fn sweep(args: &Args, common: &Common, feed: &Feed) -> Result<Vec<Row>> {
     let options = args.work.cuda_options(common)?;
-    let (first, mut rows) = (common.open(options.clone(), args.work.kernels(common))?, Vec::new());
+    let first = common.open(options.clone(), args.work.kernels(common))?;
+    let mut rows = Vec::new();
     let precisions = if common.device.precision.is_empty() { &[Precision::Auto][..] } else { &common.device.precision };
     // Before any time is spent.
     for precision in precisions {
@@ -97,7 +98,9 @@ fn sweep(args: &Args, common: &Common, feed: &Feed) -> Result<Vec<Row>> {
             let subject = args.work.subject(&models[0], workloads[0].dtype, batch.into());
             let figures = timing::measure(&mut workloads, &subject, feed, args)?;
             figures.warning.iter().for_each(|warning| say(&format!("warning: {subject}: {warning}")));
-            let (sessions, input, machine) = (sessions.into(), feed.name(), Machine::of(&first));
+            let sessions = sessions.into();
+            let input = feed.name();
+            let machine = Machine::of(&first);
             rows.push(Row { subject, sessions, input, arrival_rate: args.rate, figures, machine });
         }
     }
@@ -130,8 +133,8 @@ fn as_table(rows: &[Row]) -> String {
             subject.batch.to_string(),
         ];
         line.extend([sessions.to_string(), format!("{mark}{:.1}", figures.images_per_second)]);
-        let (latency, phases) =
-            (&figures.latency_ms, [figures.upload_ms, figures.enqueue_ms, figures.compute_ms, figures.download_ms]);
+        let latency = &figures.latency_ms;
+        let phases = [figures.upload_ms, figures.enqueue_ms, figures.compute_ms, figures.download_ms];
         line.extend(
             [latency.p50, latency.p90, latency.p99, latency.max]
                 .iter()

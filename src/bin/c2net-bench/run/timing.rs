@@ -92,7 +92,8 @@ fn latencies(
     rate: Option<f64>,
     mut serve: impl FnMut(usize) -> c2net::Result<()>,
 ) -> c2net::Result<Vec<f64>> {
-    let (started, mut numbers) = (Instant::now(), 0..);
+    let started = Instant::now();
+    let mut numbers = 0..;
     let due =
         |number: usize| rate.map_or_else(Instant::now, |rate| started + Duration::from_secs_f64(number as f64 / rate));
     let times = repeat(duration, least, || {

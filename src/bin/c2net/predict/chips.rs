@@ -74,11 +74,13 @@ impl Reader {
     }
 
     fn item(&self, opened: &Opened, turn: usize, row: Option<usize>) -> Item {
-        let (mut outline, mut system) = (Vec::new(), None);
+        let mut outline = Vec::new();
+        let mut system = None;
         let chip = self.window(opened, row).and_then(|window| {
             let (scene, placement) = opened.scene.as_ref()?;
             if let Some(placement) = placement {
-                (outline, system) = (placement.outline(window)?, placement.system().map(String::from));
+                outline = placement.outline(window)?;
+                system = placement.system().map(String::from);
             }
             Ok(letterbox(&scene.read(window, &self.readings).map_err(cause)?, self.size))
         });
@@ -104,7 +106,8 @@ impl Reader {
 
     /// Whole images are decoded side by side. With boxes, one image is open at a time, and its boxes are.
     pub fn batches(&mut self, jobs: Vec<(usize, Job)>) -> Box<dyn Iterator<Item = Vec<Item>> + Send> {
-        let (reader, mut turns) = (self.clone(), self.turn..);
+        let reader = self.clone();
+        let mut turns = self.turn..;
         let with_turns = |(position, Job { image, rows }): (usize, Job)| {
             let is_alone = rows.is_empty() && (reader.boxes.is_none() || image.is_err());
             let rows = rows.into_iter().map(Some).chain(is_alone.then_some(None));

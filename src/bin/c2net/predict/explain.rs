@@ -31,7 +31,8 @@ impl Explainer {
     pub fn write(&self, item: &Item, chip: &[u8], attention: &[f32]) -> Result<Vec<PathBuf>> {
         let stem: String = item.path.file_stem().unwrap_or_default().to_string_lossy().chars().take(48).collect();
         let of_box = item.row.map(|row| format!("-box{}", row + 1)).unwrap_or_default();
-        let (size, maps) = (self.size as u32, self.attention_shape[1]);
+        let size = self.size as u32;
+        let maps = self.attention_shape[1];
         let chip = RgbImage::from_raw(size, size, chip.into()).context("a chip is square")?;
         let mut pictures = Vec::new();
         if maps > 0 {

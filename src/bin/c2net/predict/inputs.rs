@@ -71,7 +71,8 @@ fn rows_by_image(
     inputs: &Inputs<'_>,
     images: usize,
 ) -> (Vec<Vec<usize>>, Vec<Job>) {
-    let (mut rows, mut strays) = (vec![Vec::new(); images], Vec::new());
+    let mut rows = vec![Vec::new(); images];
+    let mut strays = Vec::new();
     for (place, (row, found)) in boxes.rows.iter().zip(column.images(boxes, inputs)).enumerate() {
         match found {
             Ok(image) => rows[image].push(place),

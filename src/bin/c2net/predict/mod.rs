@@ -93,8 +93,9 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
     let boxes = args.boxes.as_deref().map(Boxes::read).transpose()?.map(Arc::new);
     let model =
         Model::open(&args.model, &device_args.open(device_args.cuda_options(), device_args.inference_kernels())?)?;
-    let (size, classes, [side, maps]) =
-        (model.architecture().size, model.architecture().classes.len(), model.attention_shape());
+    let size = model.architecture().size;
+    let classes = model.architecture().classes.len();
+    let [side, maps] = model.attention_shape();
     let mut options = SessionOptions {
         precision: device_args.precision()?,
         tta: args.tta,
@@ -111,11 +112,13 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
     if options.precision == Precision::Auto {
         say(&format!("precision: {settled}"));
     }
-    let (mut session, judge) = (Session::new(&model, options)?, Judge::of(&model)?);
+    let mut session = Session::new(&model, options)?;
+    let judge = Judge::of(&model)?;
     let judge = if args.tta { judge.untempered() } else { judge };
     let explainer = args.explain.as_deref().map(|folder| Explainer::new(folder, size, [side, maps])).transpose()?;
 
-    let (appetite, shard) = (session.appetite(), args.shard.unwrap_or(Shard::WHOLE));
+    let appetite = session.appetite();
+    let shard = args.shard.unwrap_or(Shard::WHOLE);
     if shard.from_launcher {
         say(&format!("shard: {}/{}", shard.index, shard.count));
     }
@@ -138,13 +141,15 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
 
     let mut printer =
         Printer::new(args.format, model.architecture(), args.top_k.into(), args.logits, boxes.as_deref())?;
-    let (mut status, mut system) = (ExitCode::SUCCESS, None);
+    let mut status = ExitCode::SUCCESS;
+    let mut system = None;
     for mut batch in batches {
         batch.iter_mut().for_each(|item| require_one_system(item, &mut system));
         let chips: Vec<&[u8]> = batch.iter().filter_map(|item| item.chip.as_deref().ok()).collect();
         let described = session.describe(&chips.concat())?;
-        let (mut logits, mut embeddings, mut attention) =
-            (&described.logits[..], &described.embeddings[..], &described.attention[..]);
+        let mut logits = &described.logits[..];
+        let mut embeddings = &described.embeddings[..];
+        let mut attention = &described.attention[..];
         for item in batch {
             let Ok(chip) = &item.chip else {
                 printer.print(item, None)?;

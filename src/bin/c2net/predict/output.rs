@@ -117,7 +117,8 @@ impl<'a> Printer<'a> {
             let mut renamed = std::iter::successors(Some(title.clone()), |name| Some(format!("input_{name}"))).skip(1);
             renamed.find(|name| !given.contains(name)).filter(|_| is_own).unwrap_or(title.clone())
         };
-        let (top_k, other_columns) = (top_k.min(model.classes.len()), given.iter().map(free_name).collect());
+        let top_k = top_k.min(model.classes.len());
+        let other_columns = given.iter().map(free_name).collect();
         let printer =
             Self { format, model, top_k, with_logits, boxes, other_columns, lines: 0, waiting: HashMap::new() };
         match format {
@@ -167,7 +168,8 @@ impl<'a> Printer<'a> {
     }
 
     fn print_now(&self, item: &Item, outcome: Option<&Outcome>) -> Result<()> {
-        let (path, row) = (path_text(&item.path), self.boxes.zip(item.row).map(|(boxes, row)| &boxes.rows[row]));
+        let path = path_text(&item.path);
+        let row = self.boxes.zip(item.row).map(|(boxes, row)| &boxes.rows[row]);
         let others = self
             .other_columns
             .iter()
@@ -191,7 +193,8 @@ impl<'a> Printer<'a> {
                     [ring] => json!({"type": "Polygon", "coordinates": [ring]}),
                     parts => json!({"type": "MultiPolygon", "coordinates": parts.chunks(1).collect::<Vec<_>>()}),
                 };
-                let (geometry, properties) = (serde_json::to_string(&geometry)?, serde_json::to_string(&line)?);
+                let geometry = serde_json::to_string(&geometry)?;
+                let properties = serde_json::to_string(&line)?;
                 let comma = if self.lines > 0 { "," } else { "" };
                 write!(
                     stdout(),
@@ -246,7 +249,8 @@ impl<'a> Printer<'a> {
     }
 
     fn print_csv(&self, line: &Line<'_>, row: Option<&BoxRow>) -> Result<()> {
-        let (text, answer) = (|cell: &str| csv_text(cell).into_owned(), line.answer.as_ref());
+        let text = |cell: &str| csv_text(cell).into_owned();
+        let answer = line.answer.as_ref();
         let mut cells = vec![text(line.path)];
         if let Some(answer) = answer {
             let of_guess = |guess: &Guess<'_>| [text(guess.label), guess.probability.to_string()];
@@ -254,7 +258,8 @@ impl<'a> Printer<'a> {
             cells.extend(answer.top[1..].iter().flat_map(of_guess));
             cells.extend(answer.logits.into_iter().flatten().map(f32::to_string));
         }
-        let (answer_width, closing_width) = (self.answer_titles().len(), self.closing_titles().len());
+        let answer_width = self.answer_titles().len();
+        let closing_width = self.closing_titles().len();
         cells.resize(answer_width, String::new());
         let closing = [
             line.error.map(text),

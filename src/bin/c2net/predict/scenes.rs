@@ -24,7 +24,8 @@ pub struct Inputs<'a> {
 
 impl<'a> Inputs<'a> {
     pub fn new(images: &'a [Result<PathBuf>], boxes: &'a Boxes) -> Self {
-        let (mut by_file, mut by_name) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
+        let mut by_file = HashMap::new();
+        let mut by_name = HashMap::<_, Vec<_>>::new();
         for (index, path) in images.iter().enumerate().filter_map(|(index, image)| Some((index, image.as_ref().ok()?)))
         {
             if *by_file.entry(path.canonicalize().unwrap_or(path.clone())).or_insert(index) == index {
@@ -106,7 +107,8 @@ impl SceneColumn {
         let mut naming = Vec::new();
         for column in Self::all(boxes).into_iter().filter(|column| !is_class(column)) {
             let is_numeric = boxes.rows.iter().all(|row| column.cell(row).parse::<f64>().is_ok());
-            let (images, is_doubtful) = (column.images(boxes, inputs), is_numeric && !column.looks_right(boxes));
+            let images = column.images(boxes, inputs);
+            let is_doubtful = is_numeric && !column.looks_right(boxes);
             let named = images.iter().filter(|&&found| found != Err(NOT_AN_INPUT)).count();
             if is_doubtful && !has_looks && named == images.len() && named > 0 && inputs.by_file.len() > 1 {
                 return Err(ambiguous(format!(

@@ -81,6 +81,7 @@ pub fn segment(args: &SegmentArgs, device_args: &DeviceArgs) -> Result<ExitCode>
 
 pub fn retouch(args: &RetouchArgs, stage: Stage, changes: &[Change], device_args: &DeviceArgs) -> Result<ExitCode> {
     args.reading.validate().map_err(c2net::Error::Setting)?;
-    let (runner, paths) = (load(&args.model, stage, device_args)?, [&*args.image, &*args.mask, &*args.out]);
+    let runner = load(&args.model, stage, device_args)?;
+    let paths = [&*args.image, &*args.mask, &*args.out];
     Ok(report(&retouch_files(&runner, changes, paths, args.reading, &Bars::default())?))
 }

@@ -58,7 +58,9 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
     let Args { ratio, until, val_fraction, moored, up, .. } = *args;
     let [segmenter, aligner, harmonizer, sea] =
         [&args.segmenter, &args.aligner, &args.harmonizer, &args.sea].map(Option::as_deref);
-    let (data, meshes, copies) = (&*args.data, &*args.meshes, args.copies.into());
+    let data = &*args.data;
+    let meshes = &*args.meshes;
+    let copies = args.copies.into();
     let build =
         Build { data, meshes, up, ratio, copies, until, val_fraction, moored, segmenter, aligner, harmonizer, sea };
     args.options.work(device_args, |workshop| build.run(workshop, &args.out))

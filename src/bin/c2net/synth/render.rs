@@ -51,7 +51,8 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
     };
     let started = Instant::now();
     renders.write(&args.out, &Bars::default())?;
-    let (rate, sheet) = (f64::from(args.count) / started.elapsed().as_secs_f64(), args.out.join("sheet.png"));
+    let rate = f64::from(args.count) / started.elapsed().as_secs_f64();
+    let sheet = args.out.join("sheet.png");
     say(&format!("rendered {} synthetic chips at {rate:.0} a second; {} shows some", args.count, sheet.display()));
     Ok(ExitCode::SUCCESS)
 }

@@ -109,12 +109,14 @@ impl Options {
         work: impl FnOnce(&Workshop<'_>) -> c2net::Result<Ending>,
     ) -> Result<ExitCode> {
         self.reading.validate().map_err(c2net::Error::Setting)?;
-        let (mut given, precision) = (toml::Table::try_from(&self.given)?, device_args.precision()?);
+        let mut given = toml::Table::try_from(&self.given)?;
+        let precision = device_args.precision()?;
         if precision != Precision::Auto {
             given.insert("precision".into(), toml::Value::try_from(precision)?);
         }
-        let (device, given, progress) =
-            (&device_args.open(device_args.cuda_options(), Kernels::Cudnn)?, &given, &Bars::default());
+        let device = &device_args.open(device_args.cuda_options(), Kernels::Cudnn)?;
+        let given = &given;
+        let progress = &Bars::default();
         let workshop =
             Workshop { device, given, reading: self.reading, resume: self.resume, stop: interrupt::watch()?, progress };
         Ok(interrupt::status(work(&workshop)?, "the same command with --resume"))

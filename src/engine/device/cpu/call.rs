@@ -83,13 +83,16 @@ impl<'a> Call<'a> {
     /// Calls `work(task, part, thread_scratch)` for each part. Use it through [`parallel!`].
     #[inline(always)]
     pub(crate) fn for_each<P: Parts>(&mut self, parts: P, work: impl Fn(usize, P::Part, &mut [f32]) + Sync) {
-        let (isa, scratch, base) = (self.cpu.isa, self.scratch, self.operands.scratch);
+        let isa = self.cpu.isa;
+        let scratch = self.scratch;
+        let base = self.operands.scratch;
         let task = |task: usize, thread: usize| {
             // SAFETY: the pool hands out each task once and runs one at a time on a thread, whose scratch is its
             // own. `Cpu::new` checked the instruction set.
             unsafe {
                 let own = (base as *mut f32).wrapping_add(scratch.thread_offset(thread));
-                let (part, own) = (parts.part(task), slice::from_raw_parts_mut(own, scratch.per_thread));
+                let part = parts.part(task);
+                let own = slice::from_raw_parts_mut(own, scratch.per_thread);
                 isa.vectorised(
                     #[inline(always)]
                     || work(task, part, own),

@@ -3,7 +3,8 @@
 /// Sums in 16 interleaved lanes, which vectorises and gives the same bits on every processor.
 #[inline(always)]
 pub fn dot(a: &[f32], b: &[f32]) -> f32 {
-    let ((a_blocks, a_rest), (b_blocks, b_rest)) = (a.as_chunks::<16>(), b[..a.len()].as_chunks::<16>());
+    let (a_blocks, a_rest) = a.as_chunks::<16>();
+    let (b_blocks, b_rest) = b[..a.len()].as_chunks::<16>();
     let mut lanes = [0.0; 16];
     for (a, b) in a_blocks.iter().zip(b_blocks) {
         for lane in 0..16 {

@@ -69,7 +69,8 @@ impl Board {
     }
 
     fn serve(&self, thread: usize) {
-        let (mut last_work, mut seen) = (Instant::now(), 0);
+        let mut last_work = Instant::now();
+        let mut seen = 0;
         while !self.closed.load(Acquire) {
             let posted = self.posted.load(Acquire);
             if std::mem::replace(&mut seen, posted) != posted {
@@ -110,7 +111,8 @@ impl Pool {
         if tasks == 1 {
             return work(0, 0);
         }
-        let (board, job) = (&self.board, Job(work));
+        let board = &self.board;
+        let job = Job(work);
         assert!(u32::try_from(tasks).is_ok());
         board.job.store((&raw const job).cast_mut().cast(), Relaxed);
         board.unfinished.store(tasks, Relaxed);

@@ -28,7 +28,8 @@ impl ForeignStream {
     pub fn require_reachable(&self, address: u64, bytes: usize) -> Result<()> {
         on_card(&self.device, |_| {
             for end in [address, address.saturating_add(bytes as u64 - 1)] {
-                let (mut seen, attribute) = (0_u64, sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_POINTER);
+                let mut seen = 0_u64;
+                let attribute = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_POINTER;
                 // SAFETY: the attribute is an address, and the driver checks the one that it is asked about.
                 let status = unsafe { sys::cuPointerGetAttribute((&raw mut seen).cast(), attribute, end) };
                 let is_unknown = status == sys::CUresult::CUDA_ERROR_INVALID_VALUE

@@ -15,7 +15,8 @@ pub struct Event {
 /// Every method needs the context to be current.
 impl Event {
     pub fn new(cuda: &Cuda, timed: bool) -> Result<Self> {
-        let (mut raw, flags) = (null_mut(), if timed { 0 } else { sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32 });
+        let mut raw = null_mut();
+        let flags = if timed { 0 } else { sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32 };
         // SAFETY: the pointer is to what the call writes.
         check("making an event", unsafe { sys::cuEventCreate(&mut raw, flags) })?;
         Ok(Self { raw, context: cuda.context })
@@ -58,7 +59,8 @@ impl Graph {
     }
 
     fn try_capture(cuda: &Cuda, enqueue: impl Fn() -> Result<()>) -> Result<Option<Self>> {
-        let (mut graph, mut raw) = (null_mut(), null_mut());
+        let mut graph = null_mut();
+        let mut raw = null_mut();
         // SAFETY: the stream is ours during our turn. The capture is always ended, and its graph destroyed.
         unsafe {
             let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
@@ -81,7 +83,8 @@ impl Graph {
     /// During a capture: the nodes that the next work would wait for.
     pub fn latest_nodes(cuda: &Cuda) -> Result<Vec<sys::CUgraphNode>> {
         let mut status = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
-        let (mut nodes, mut count) = (std::ptr::null(), 0);
+        let mut nodes = std::ptr::null();
+        let mut count = 0;
         // SAFETY: each pointer is to what the call writes, and the list is valid until the next call on the stream.
         unsafe {
             let asked = sys::cuStreamGetCaptureInfo_v2(
@@ -123,7 +126,8 @@ impl Drop for Graph {
 impl Cuda {
     /// The device's own time for what `enqueue` puts on the stream. The context is current.
     pub(in crate::engine::device) fn time(&self, enqueue: impl FnOnce() -> Result<()>) -> Result<f64> {
-        let (start, end) = (Event::new(self, true)?, Event::new(self, true)?);
+        let start = Event::new(self, true)?;
+        let end = Event::new(self, true)?;
         start.record(self.stream, false)?;
         enqueue()?;
         end.record(self.stream, false)?;

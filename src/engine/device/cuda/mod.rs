@@ -193,7 +193,8 @@ impl Cuda {
 
     /// Zeroed, for whatever is queued next.
     pub(super) fn allocate(&self, bytes: usize) -> Result<DeviceMemory> {
-        let (_context, mut address) = (self.enter()?, 0);
+        let _context = self.enter()?;
+        let mut address = 0;
         // SAFETY: the pointer is to what the call writes, and the allocation is as large as what is zeroed.
         unsafe {
             match sys::cuMemAlloc_v2(&mut address, bytes.max(1)) {

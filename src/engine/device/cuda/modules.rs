@@ -94,7 +94,8 @@ impl Modules {
                 "{name} has blocks of {threads} threads; KERNEL() takes 32 to 1024, in whole warps"
             )));
         }
-        let (symbol, mut function) = (CString::new(&*signature.symbol).unwrap_or_default(), null_mut());
+        let symbol = CString::new(&*signature.symbol).unwrap_or_default();
+        let mut function = null_mut();
         let shared_bytes = launch.grid.shared_bytes(threads);
         // SAFETY: the module is loaded, and the function comes from it.
         unsafe {

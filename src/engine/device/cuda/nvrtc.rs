@@ -33,7 +33,9 @@ impl Nvrtc {
     /// NVRTC 13 or 12, but none whose major version is above `newest_major`.
     pub fn load(newest_major: u32) -> Result<Self, String> {
         let (library, path) = search::load(&["libnvrtc.so.13", "libnvrtc.so.12"][usize::from(newest_major < 13)..])?;
-        let (mut nvrtc, mut major, mut minor) = (Self { library, version: 0, path }, 0, 0);
+        let mut nvrtc = Self { library, version: 0, path };
+        let mut major = 0;
+        let mut minor = 0;
         // SAFETY: the signature of nvrtc.h.
         unsafe {
             nvrtc.function::<unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int>("nvrtcVersion")?(
@@ -99,8 +101,8 @@ impl Nvrtc {
         }
         let options = c_strings(options.into_iter());
         let main = c_strings([&*unit.text(unit.source(sources)?), "unit.cu"].into_iter());
-        let (names, texts) =
-            (c_strings(sources.iter().map(|source| source.0)), c_strings(sources.iter().map(|source| source.1)));
+        let names = c_strings(sources.iter().map(|source| source.0));
+        let texts = c_strings(sources.iter().map(|source| source.1));
         let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).trim_end_matches('\0').to_owned();
         let mut program = std::ptr::null_mut();
         // SAFETY: the signatures of nvrtc.h. The strings outlive the program, which is destroyed last.

@@ -83,7 +83,8 @@ pub fn resources(log: &str, symbol: &str) -> Option<Resources> {
 
 /// The name of a plain function in namespaces: `_ZN`, each part after its length, then `E`.
 fn demangle(symbol: &str) -> Option<String> {
-    let (mut rest, mut parts) = (symbol.strip_prefix("_ZN")?, Vec::new());
+    let mut rest = symbol.strip_prefix("_ZN")?;
+    let mut parts = Vec::new();
     while !rest.starts_with('E') {
         let (length, tail) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit())?);
         let part;

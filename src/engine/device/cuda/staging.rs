@@ -39,7 +39,8 @@ unsafe impl Send for Staging {}
 /// Runs `work` during the device's turn, with its context current.
 pub(super) fn on_card<T>(device: &Device, work: impl FnOnce(&Cuda) -> Result<T>) -> Result<T> {
     let Backend::Cuda(cuda) = device.backend() else { unreachable!("the caller has checked that it is a card") };
-    let (_turn, _context) = (device.take_turn(), cuda.enter()?);
+    let _turn = device.take_turn();
+    let _context = cuda.enter()?;
     work(cuda)
 }
 
@@ -50,7 +51,8 @@ impl Staging {
             return Ok(None);
         }
         let (landed, taken) = on_card(device, |cuda| Ok((Event::new(cuda, false)?, Event::new(cuda, false)?)))?;
-        let (waiting, device) = (Vec::with_capacity(inputs), device.clone());
+        let waiting = Vec::with_capacity(inputs);
+        let device = device.clone();
         let mut staging = Self {
             pinned: null_mut(),
             landing: None,
@@ -114,7 +116,8 @@ impl Staging {
             self.taken.record(cuda.stream, false)
         })?;
         self.waiting.clear();
-        (self.running, self.fetched) = (true, false);
+        self.running = true;
+        self.fetched = false;
         Ok(())
     }
 
@@ -137,7 +140,8 @@ impl Staging {
                 }
                 cuda.synchronize()
             })?;
-            (self.running, self.fetched) = (false, true);
+            self.running = false;
+            self.fetched = true;
         }
         // SAFETY: the slot lies in the pinned memory, and its copy has finished.
         unsafe { self.pinned.add(slot.offset).copy_to_nonoverlapping(bytes.as_mut_ptr(), slot.bytes) };
@@ -152,7 +156,8 @@ impl Staging {
             on_card(&self.device, |cuda| drain().and(cuda.synchronize()))?;
         }
         self.waiting.clear();
-        (self.running, self.fetched) = (false, false);
+        self.running = false;
+        self.fetched = false;
         Ok(())
     }
 }

@@ -7,7 +7,10 @@ const BLOCK_ROWS: usize = 256;
 
 impl Bias {
     fn apply<T: Float>(&self, call: &mut Call<'_>, activate: impl Fn(f32) -> f32 + Sync) {
-        let (x, bias, y, channels) = (call.input::<T>(0), call.input::<f32>(1), call.output::<T>(0), self.channels);
+        let x = call.input::<T>(0);
+        let bias = call.input::<f32>(1);
+        let y = call.output::<T>(0);
+        let channels = self.channels;
         parallel!(call, chunks(y, BLOCK_ROWS * channels), |block, y, _| {
             for (y, x) in y.chunks_exact_mut(channels).zip(x[block * BLOCK_ROWS * channels..].chunks_exact(channels)) {
                 y.iter_mut().zip(x).zip(bias).for_each(|((y, x), bias)| *y = T::narrow(activate(x.widen() + bias)));
@@ -17,7 +20,10 @@ impl Bias {
 
     /// `derivative` is of the output.
     fn differentiate<T: Float>(&self, call: &mut Call<'_>, derivative: impl Fn(f32) -> f32 + Sync) {
-        let (dy, y, dx, channels) = (call.input::<T>(0), call.input::<T>(1), call.output::<T>(0), self.channels);
+        let dy = call.input::<T>(0);
+        let y = call.input::<T>(1);
+        let dx = call.output::<T>(0);
+        let channels = self.channels;
         let sums = call.shared_scratch();
         parallel!(call, (chunks(dx, BLOCK_ROWS * channels), chunks(sums, channels)), |block, (dx, sums), _| {
             sums.fill(0.0);
@@ -25,7 +31,8 @@ impl Bias {
             for ((dx, dy), y) in dx.chunks_exact_mut(channels).zip(dy).zip(y) {
                 for (((dx, sum), dy), y) in dx.iter_mut().zip(&mut *sums).zip(dy).zip(y) {
                     let passed = dy.widen() * derivative(y.widen());
-                    (*dx, *sum) = (T::narrow(passed), *sum + passed);
+                    *dx = T::narrow(passed);
+                    *sum = *sum + passed;
                 }
             }
         });

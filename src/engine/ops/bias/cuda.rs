@@ -22,7 +22,8 @@ impl OnCuda for Bias {
 impl OnCuda for BiasGrad {
     fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
         let Bias { dtype, rows, channels, .. } = self.0;
-        let (variant, groups) = (Variant::widest(dtype, channels), rows.div_ceil(8).min(4096));
+        let variant = Variant::widest(dtype, channels);
+        let groups = rows.div_ceil(8).min(4096);
         let sums = recipe.scratch(4 * groups * channels);
         let arguments = [&[Input(0), Input(1), Output(0), sums.clone(), Int(groups)][..], &self.0.settings()].concat();
         recipe.launch("bias::apply_gradient", variant, Grid::threads(groups * channels / variant.pack), arguments);

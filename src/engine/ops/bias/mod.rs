@@ -18,7 +18,8 @@ pub enum Activation {
 impl Tape {
     /// `activation(x + bias)`, where `bias` is `f32[C]`.
     pub fn biased(&mut self, x: Tensor, bias: Tensor, activation: Activation) -> Result<Tensor> {
-        let (dtype, spec) = (self.float_type("biased", x)?, self.spec(x).clone());
+        let dtype = self.float_type("biased", x)?;
+        let spec = self.spec(x).clone();
         self.expect("biased", bias, &Spec::f32(&[spec.channels()]))?;
         let op = Bias { dtype, rows: spec.elements() / spec.channels(), channels: spec.channels(), activation };
         Ok(self.push(op, &[x, bias], [spec])[0])
@@ -36,8 +37,8 @@ pub struct Bias {
 
 impl Op for Bias {
     fn gradient(&self, tape: &mut Tape, call: &Backward) -> Result<Vec<Option<Tensor>>> {
-        let (inputs, specs) =
-            ([call.incoming(tape, 0), call.outputs[0]], [0, 1].map(|at| tape.spec(call.inputs[at]).clone()));
+        let inputs = [call.incoming(tape, 0), call.outputs[0]];
+        let specs = [0, 1].map(|at| tape.spec(call.inputs[at]).clone());
         Ok(tape.push(BiasGrad(*self), &inputs, specs).map(Some).into())
     }
 }

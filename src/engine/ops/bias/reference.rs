@@ -3,7 +3,9 @@ use crate::engine::tape::{Reference, Values, formula};
 
 impl Reference for Bias {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let (Self { channels, activation, .. }, x, bias) = (*self, inputs[0].clone(), inputs[1].clone());
+        let Self { channels, activation, .. } = *self;
+        let x = inputs[0].clone();
+        let bias = inputs[1].clone();
         vec![formula(move |index| match (activation, x(index) + bias(index % channels)) {
             (Activation::Leaky(slope), sum) => sum.max(f64::from(slope) * sum),
             (Activation::Sigmoid, sum) => 1.0 / (1.0 + (-sum).exp()),
@@ -13,7 +15,9 @@ impl Reference for Bias {
 
 impl Reference for BiasGrad {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let (Bias { rows, channels, activation, .. }, dy, y) = (self.0, inputs[0].clone(), inputs[1].clone());
+        let Bias { rows, channels, activation, .. } = self.0;
+        let dy = inputs[0].clone();
+        let y = inputs[1].clone();
         let dx = formula(move |index| match activation {
             Activation::Leaky(slope) => dy(index) * if y(index) > 0.0 { 1.0 } else { slope.into() },
             Activation::Sigmoid => dy(index) * y(index) * (1.0 - y(index)),

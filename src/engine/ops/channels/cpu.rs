@@ -15,14 +15,16 @@ fn for_each_row<T: Element>(call: &mut Call<'_>, channels: usize, write: impl Fn
 
 impl OnCpu for Join {
     fn run(&self, call: &mut Call<'_>) {
-        let (first, more) = (self.first.channels, self.more);
+        let first = self.first.channels;
+        let more = self.more;
         with_float!(self.first.dtype, T => {
-            let (a, b) = (call.input::<T>(0), call.input::<T>(1));
-            for_each_row::<T>(call, first + more, |index, y| {
-                y[..first].copy_from_slice(row(a, index, first));
-                y[first..].copy_from_slice(row(b, index, more));
-            });
-        });
+                    let a = call.input::<T>(0);
+        let b = call.input::<T>(1);
+                    for_each_row::<T>(call, first + more, |index, y| {
+                        y[..first].copy_from_slice(row(a, index, first));
+                        y[first..].copy_from_slice(row(b, index, more));
+                    });
+                });
     }
 }
 
@@ -38,7 +40,8 @@ impl OnCpu for Part {
 
 impl OnCpu for Weigh {
     fn run(&self, call: &mut Call<'_>) {
-        let (channels, map) = (self.0.channels, call.input::<f32>(1));
+        let channels = self.0.channels;
+        let map = call.input::<f32>(1);
         with_float!(self.0.dtype, T => {
             let x = call.input::<T>(0);
             for_each_row::<T>(call, channels, |index, y| {
@@ -53,10 +56,11 @@ impl OnCpu for ChannelDot {
     fn run(&self, call: &mut Call<'_>) {
         let channels = self.0.channels;
         with_float!(self.0.dtype, T => {
-            let (a, b) = (call.input::<T>(0), call.input::<T>(1));
-            for_each_row::<f32>(call, 1, |index, sum| {
-                sum[0] = row(a, index, channels).iter().zip(row(b, index, channels)).map(|(a, b)| a.widen() * b.widen()).sum();
-            });
-        });
+                    let a = call.input::<T>(0);
+        let b = call.input::<T>(1);
+                    for_each_row::<f32>(call, 1, |index, sum| {
+                        sum[0] = row(a, index, channels).iter().zip(row(b, index, channels)).map(|(a, b)| a.widen() * b.widen()).sum();
+                    });
+                });
     }
 }

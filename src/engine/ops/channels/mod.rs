@@ -24,7 +24,8 @@ fn with_channels(spec: &Spec, dtype: DType, channels: usize) -> Spec {
 
 impl Tape {
     fn rows(&self, op: &'static str, x: Tensor) -> Result<Rows> {
-        let (dtype, spec) = (self.float_type(op, x)?, self.spec(x));
+        let dtype = self.float_type(op, x)?;
+        let spec = self.spec(x);
         Ok(Rows { dtype, rows: spec.elements() / spec.channels(), channels: spec.channels() })
     }
 
@@ -34,7 +35,8 @@ impl Tape {
 
     /// The channels of `a`, and then those of `b`.
     pub fn join(&mut self, a: Tensor, b: Tensor) -> Result<Tensor> {
-        let (first, more) = (self.rows("join", a)?, self.spec(b).channels());
+        let first = self.rows("join", a)?;
+        let more = self.spec(b).channels();
         self.expect("join", b, &with_channels(self.spec(a), first.dtype, more))?;
         let spec = with_channels(self.spec(a), first.dtype, first.channels + more);
         Ok(self.push(Join { first, more }, &[a, b], [spec])[0])
@@ -71,7 +73,8 @@ pub struct Join {
 
 impl Op for Join {
     fn gradient(&self, tape: &mut Tape, call: &Backward) -> Result<Vec<Option<Tensor>>> {
-        let (dy, first) = (call.incoming(tape, 0), self.first.channels);
+        let dy = call.incoming(tape, 0);
+        let first = self.first.channels;
         [0..first, first..first + self.more].into_iter().map(|channels| tape.part(dy, channels).map(Some)).collect()
     }
 }

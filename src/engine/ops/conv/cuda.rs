@@ -24,7 +24,8 @@ fn epilogue(recipe: &mut Recipe<'_>, spec: &Spec, bias: Arg, addend: Arg, relu: 
 
 impl OnCuda for PackedConv {
     fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        let (geometry, tensors) = (self.0.geometry, [Input(0), Input(1), Output(0), Input(2), Input(3)]);
+        let geometry = self.0.geometry;
+        let tensors = [Input(0), Input(1), Output(0), Input(2), Input(3)];
         let Some(norm) = self.0.norm else { return recipe.convolve(geometry.for_cudnn(Pass::Forward), &tensors[..3]) };
         let fused = geometry.for_cudnn(Pass::Fused { residual: norm.residual, relu: norm.relu });
         if self.1 == Finishing::Apart || !recipe.try_convolve(fused, &tensors[..fused.roles().len()])? {
@@ -47,7 +48,8 @@ impl OnCuda for PackedInputGrad {
 
 impl OnCuda for ConvFilterGrad {
     fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        let (convolution, length) = (self.0.for_cudnn(Pass::FilterGradient), self.0.filter_spec().elements());
+        let convolution = self.0.for_cudnn(Pass::FilterGradient);
+        let length = self.0.filter_spec().elements();
         if self.0.dtype == DType::F32 {
             return recipe.convolve(convolution, &[Input(1), Output(0), Input(0)]);
         }
@@ -61,7 +63,8 @@ impl OnCuda for ConvFilterGrad {
 
 impl OnCuda for PackFilter {
     fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        let (length, fold) = (self.taps * self.channels, self.fold);
+        let length = self.taps * self.channels;
+        let fold = self.fold;
         let variant = Variant::widest(self.dtype, length);
         let tensors = [Input(0), Input(1).when(fold), Input(2).when(fold), Output(0), Output(1).when(fold)];
         let arguments = tensors.into_iter().chain([Int(self.filters), Int(length), Float(EPSILON)]);

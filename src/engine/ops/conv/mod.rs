@@ -29,8 +29,8 @@ pub struct Geometry {
 
 impl Geometry {
     fn of(tape: &Tape, x: Tensor, filter: Tensor, stride: usize, padding: usize) -> Result<Self> {
-        let ([batch, height, width, channels], [filters, kernel, ..]) =
-            (tape.dims("conv", x)?, tape.dims::<4>("conv", filter)?);
+        let [batch, height, width, channels] = tape.dims("conv", x)?;
+        let [filters, kernel, ..] = tape.dims::<4>("conv", filter)?;
         let geometry =
             Self { dtype: tape.spec(x).dtype, batch, height, width, channels, filters, kernel, stride, padding };
         tape.expect("conv", filter, &geometry.filter_spec())?;
@@ -83,9 +83,11 @@ impl Tape {
     /// The transposed convolution of `x` `[N, H, W, K]` with `filter` `[K, R, R, C]`, which is `stride` times as large.
     /// It is the gradient of the input of the convolution that would undo it.
     pub fn conv_transposed(&mut self, x: Tensor, filter: Tensor, stride: usize, padding: usize) -> Result<Tensor> {
-        let ([batch, height, width, _], [filters, kernel, _, channels]) =
-            (self.dims("conv_transposed", x)?, self.dims("conv_transposed", filter)?);
-        let (dtype, height, width) = (self.float_type("conv_transposed", x)?, stride * height, stride * width);
+        let [batch, height, width, _] = self.dims("conv_transposed", x)?;
+        let [filters, kernel, _, channels] = self.dims("conv_transposed", filter)?;
+        let dtype = self.float_type("conv_transposed", x)?;
+        let height = stride * height;
+        let width = stride * width;
         let geometry = Geometry { dtype, batch, height, width, channels, filters, kernel, stride, padding };
         require!(geometry.fits(), "conv_transposed", "the filter does not fit: {geometry:?}");
         self.expect("conv_transposed", filter, &geometry.filter_spec())?;
@@ -104,7 +106,8 @@ pub struct Conv {
 impl Op for Conv {
     fn gradient(&self, tape: &mut Tape, call: &Backward) -> Result<Vec<Option<Tensor>>> {
         require!(self.norm.is_none(), "backward", "a fused convolution has no gradient");
-        let (geometry, dy) = (self.geometry, call.incoming(tape, 0));
+        let geometry = self.geometry;
+        let dy = call.incoming(tape, 0);
         let dfilter = call.wanted[1]
             .then(|| tape.push(ConvFilterGrad(geometry), &[dy, call.inputs[0]], [geometry.filter_spec()])[0]);
         let input_grad = ConvInputGrad { geometry, addend: false };
@@ -147,7 +150,8 @@ pub struct ConvInputGrad {
 impl Op for ConvInputGrad {
     fn gradient(&self, tape: &mut Tape, call: &Backward) -> Result<Vec<Option<Tensor>>> {
         require!(!self.addend, "backward", "a fused convolution has no gradient");
-        let (geometry, dy) = (self.geometry, call.incoming(tape, 0));
+        let geometry = self.geometry;
+        let dy = call.incoming(tape, 0);
         let dfilter = call.wanted[1]
             .then(|| tape.push(ConvFilterGrad(geometry), &[call.inputs[0], dy], [geometry.filter_spec()])[0]);
         Ok(vec![Some(tape.conv(dy, call.inputs[1], geometry.stride, geometry.padding)?), dfilter])
@@ -194,10 +198,11 @@ struct PackFilter {
 
 impl PackFilter {
     fn record(lowering: &mut Lowering, geometry: Geometry, sources: &[Tensor], for_gradient: bool) -> Vec<Tensor> {
-        let (Geometry { dtype, filters, channels, .. }, fold) = (geometry, sources.len() > 1);
+        let Geometry { dtype, filters, channels, .. } = geometry;
+        let fold = sources.len() > 1;
         let isa = if let Target::Cpu(isa) = lowering.target { Some(isa) } else { None };
-        let (transposed, winograd_side) =
-            (for_gradient && isa.is_some(), isa.and_then(|isa| cpu::tile_side(&geometry, isa)));
+        let transposed = for_gradient && isa.is_some();
+        let winograd_side = isa.and_then(|isa| cpu::tile_side(&geometry, isa));
         let pack = Self { dtype, filters, taps: geometry.taps(), channels, fold, transposed, winograd_side };
         if let Some(outputs) = lowering.earlier(&pack, sources) {
             return outputs;

@@ -168,7 +168,8 @@ impl Op for QuantizedConv {}
 impl Lower for QuantizedConv {
     fn lower(&self, node: &Node, lowering: &mut Lowering) {
         let columns = if let Target::Cpu(isa) = lowering.target { tile::columns(isa) } else { 1 };
-        let (filters, length) = (self.geometry.filters, self.geometry.taps() * self.geometry.channels);
+        let filters = self.geometry.filters;
+        let length = self.geometry.taps() * self.geometry.channels;
         let padded = filters.next_multiple_of(columns);
         let packed = [padded * length / 4, padded, padded].map(|words| lowering.temporary(Spec::f32(&[words])));
         lowering.push(

@@ -6,8 +6,10 @@ use crate::engine::tape::{Domain, Reference, Values, formula};
 impl Geometry {
     /// The input pixel that an output pixel meets under a tap, unless that is padding.
     pub(in crate::engine::ops) fn source(&self, out_pixel: usize, tap: usize) -> Option<usize> {
-        let (row, x) = (out_pixel / self.out_width(), out_pixel % self.out_width());
-        let (image, y) = (row / self.out_height(), row % self.out_height());
+        let row = out_pixel / self.out_width();
+        let x = out_pixel % self.out_width();
+        let image = row / self.out_height();
+        let y = row % self.out_height();
         let y = (y * self.stride + tap / self.kernel).checked_sub(self.padding).filter(|&y| y < self.height)?;
         let x = (x * self.stride + tap % self.kernel).checked_sub(self.padding).filter(|&x| x < self.width)?;
         Some((image * self.height + y) * self.width + x)
@@ -29,9 +31,12 @@ impl Conv {
 
 impl Reference for Conv {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let (g, x, filter) = (self.geometry, inputs[0].clone(), inputs[1].clone());
+        let g = self.geometry;
+        let x = inputs[0].clone();
+        let filter = inputs[1].clone();
         let y = formula(move |index| {
-            let (pixel, k) = (index / g.filters, index % g.filters);
+            let pixel = index / g.filters;
+            let k = index % g.filters;
             let mut sum = 0.0;
             for (tap, source) in (0..g.taps()).filter_map(|tap| Some((tap, g.source(pixel, tap)?))) {
                 for c in 0..g.channels {
@@ -57,10 +62,16 @@ impl Reference for Conv {
 
 impl Reference for ConvInputGrad {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let (g, dy, filter, addend) = (self.geometry, inputs[0].clone(), inputs[1].clone(), inputs.get(2).cloned());
+        let g = self.geometry;
+        let dy = inputs[0].clone();
+        let filter = inputs[1].clone();
+        let addend = inputs.get(2).cloned();
         vec![formula(move |index| {
-            let (pixel, c) = (index / g.channels, index % g.channels);
-            let (image, y, x) = (pixel / (g.height * g.width), pixel / g.width % g.height, pixel % g.width);
+            let pixel = index / g.channels;
+            let c = index % g.channels;
+            let image = pixel / (g.height * g.width);
+            let y = pixel / g.width % g.height;
+            let x = pixel % g.width;
             let mut sum = addend.as_ref().map_or(0.0, |addend| addend(index));
             for tap in 0..g.taps() {
                 // The only output pixel that can meet this input pixel under the tap.
@@ -84,9 +95,13 @@ impl Reference for ConvInputGrad {
 
 impl Reference for ConvFilterGrad {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let (g, dy, x) = (self.0, inputs[0].clone(), inputs[1].clone());
+        let g = self.0;
+        let dy = inputs[0].clone();
+        let x = inputs[1].clone();
         vec![formula(move |index| {
-            let (k, tap, c) = (index / (g.taps() * g.channels), index / g.channels % g.taps(), index % g.channels);
+            let k = index / (g.taps() * g.channels);
+            let tap = index / g.channels % g.taps();
+            let c = index % g.channels;
             let product = |pixel| Some(dy(pixel * g.filters + k) * x(g.source(pixel, tap)? * g.channels + c));
             (0..g.out_pixels()).filter_map(product).sum()
         })]
@@ -123,7 +138,9 @@ impl Reference for Dequantize {
 
 impl Reference for QuantizedConv {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let (Self { geometry, scales }, filter, steps) = (*self, inputs[1].clone(), inputs[2].clone());
+        let Self { geometry, scales } = *self;
+        let filter = inputs[1].clone();
+        let steps = inputs[2].clone();
         let rounded = formula(move |i| {
             let step = steps(i / (geometry.taps() * geometry.channels));
             step * f64::from(level(filter(i) as f32, step as f32))

@@ -38,7 +38,8 @@ impl Pair {
 impl PairLoss {
     /// The members that are compared with member `i` of a set.
     fn partners<'a>(&'a self, gram: &'a [f32], set: usize, i: usize) -> impl Iterator<Item = (usize, Pair)> + 'a {
-        let (size, gram) = (self.size, row(gram, set, self.size * self.size));
+        let size = self.size;
+        let gram = row(gram, set, self.size * self.size);
         let pair =
             move |j: usize| (j, Pair::new(gram[i * size + j], gram[i * size + i], gram[j * size + j], self.goal));
         (0..size).filter(move |j| i / self.group != j / self.group).map(pair)
@@ -47,7 +48,9 @@ impl PairLoss {
 
 impl OnCpu for PairLoss {
     fn run(&self, call: &mut Call<'_>) {
-        let (vectors, gram, size) = (call.input::<f32>(0), call.output::<f32>(1), self.size);
+        let vectors = call.input::<f32>(0);
+        let gram = call.output::<f32>(1);
+        let size = self.size;
         parallel!(call, chunks(gram, size * size), |set, gram, _| {
             let member = |index: usize| row(vectors, self.vector_index(set, index), self.length);
             for i in 0..size {
@@ -64,12 +67,15 @@ impl OnCpu for PairLoss {
 
 impl OnCpu for PairLossGrad {
     fn run(&self, call: &mut Call<'_>) {
-        let (op, vectors, gram, dvectors) =
-            (&self.0, call.input::<f32>(0), call.input::<f32>(1), call.output::<f32>(0));
+        let op = &self.0;
+        let vectors = call.input::<f32>(0);
+        let gram = call.input::<f32>(1);
+        let dvectors = call.output::<f32>(0);
         // Each pair is met from both of its sides.
         let weight = 2.0 * op.share() * call.input::<f32>(2)[0];
         parallel!(call, chunks(dvectors, op.length), |index, dvector, _| {
-            let (set, i) = (index / op.set_stride % op.sets, index / op.member_stride % op.size);
+            let set = index / op.set_stride % op.sets;
+            let i = index / op.member_stride % op.size;
             let mut own_total = 0.0;
             dvector.fill(0.0);
             for (j, pair) in op.partners(gram, set, i) {
@@ -92,8 +98,10 @@ impl ProxyLoss {
 
 impl OnCpu for ProxyLoss {
     fn run(&self, call: &mut Call<'_>) {
-        let (features, proxies, labels, count) =
-            (call.input(0), call.input(1), call.input(2), self.rows * self.per_class);
+        let features = call.input(0);
+        let proxies = call.input(1);
+        let labels = call.input(2);
+        let count = self.rows * self.per_class;
         let cost = |(n, proxy)| {
             Pair::of_proxy(row(features, n, self.length), row(proxies, proxy, self.length), self.goal).cost()
         };
@@ -104,15 +112,16 @@ impl OnCpu for ProxyLoss {
 
 impl OnCpu for ProxyLossGrad {
     fn run(&self, call: &mut Call<'_>) {
-        let (op, mut gradients) = (&self.0, [0, 1].map(|index| call.output::<f32>(index)));
+        let op = &self.0;
+        let mut gradients = [0, 1].map(|index| call.output::<f32>(index));
         let weight = call.input::<f32>(3)[0] / (op.rows * op.per_class) as f32;
         gradients.iter_mut().for_each(|gradient| gradient.fill(0.0));
         for indices in op.pairs(call.input(2)).map(<[usize; 2]>::from) {
             let vectors = [0, 1].map(|side| row(call.input::<f32>(side), indices[side], op.length));
             let pair = Pair::of_proxy(vectors[0], vectors[1], op.goal);
             for side in 0..2 {
-                let ((own, other), gradient) =
-                    (pair.factors(side, weight), row_mut(gradients[side], indices[side], op.length));
+                let (own, other) = pair.factors(side, weight);
+                let gradient = row_mut(gradients[side], indices[side], op.length);
                 add_scaled(gradient, own, vectors[side]);
                 add_scaled(gradient, other, vectors[1 - side]);
             }

@@ -44,7 +44,8 @@ impl Tape {
     pub fn pair_loss(&mut self, vectors: Tensor, pairing: Pairing, goal: Goal) -> Result<Tensor> {
         let spec = self.spec(vectors);
         require!(spec.dtype == DType::F32 && spec.elements() > 0, "pair_loss", "expected f32, found {spec:?}");
-        let (length, count) = (spec.channels(), spec.elements() / spec.channels());
+        let length = spec.channels();
+        let count = spec.elements() / spec.channels();
         let (size, group, set_stride, member_stride) = match pairing {
             Pairing::Within { size, group } => (size, group, size, 1),
             Pairing::Halves => (2, 1, 1, count / 2),
@@ -58,8 +59,8 @@ impl Tape {
     /// The mean cost of each of `features` `[N, D]` with its class's `proxies` `[K, n, D]`.
     /// A label that names no class makes the loss NaN.
     pub fn proxy_loss(&mut self, features: Tensor, proxies: Tensor, labels: Tensor, goal: Goal) -> Result<Tensor> {
-        let ([rows, length], [classes, per_class, _]) =
-            (self.f32_dims("proxy_loss", features)?, self.dims("proxy_loss", proxies)?);
+        let [rows, length] = self.f32_dims("proxy_loss", features)?;
+        let [classes, per_class, _] = self.dims("proxy_loss", proxies)?;
         self.expect("proxy_loss", proxies, &Spec::f32(&[classes, per_class, length]))?;
         self.expect("proxy_loss", labels, &Spec::new(DType::U32, &[rows]))?;
         Ok(self.push(
@@ -96,8 +97,8 @@ impl PairLoss {
 
 impl Op for PairLoss {
     fn gradient(&self, tape: &mut Tape, call: &Backward) -> Result<Vec<Option<Tensor>>> {
-        let (inputs, spec) =
-            ([call.inputs[0], call.outputs[1], call.incoming(tape, 0)], tape.spec(call.inputs[0]).clone());
+        let inputs = [call.inputs[0], call.outputs[1], call.incoming(tape, 0)];
+        let spec = tape.spec(call.inputs[0]).clone();
         Ok(tape.push(PairLossGrad(*self), &inputs, [spec]).map(Some).into())
     }
 }

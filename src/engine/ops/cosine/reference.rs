@@ -23,7 +23,8 @@ impl Formula for PairLoss {
 
     /// By cyclic shifts, as the paper has it.
     fn evaluate(&self, inputs: &[Vec<Var>]) -> Vec<Var> {
-        let (units, mut costs) = (units(&inputs[0], self.length), Vec::new());
+        let units = units(&inputs[0], self.length);
+        let mut costs = Vec::new();
         for set in 0..self.sets {
             for shift in 1..self.size {
                 for (i, j) in (0..self.size)
@@ -40,7 +41,8 @@ impl Formula for PairLoss {
 
 impl Reference for PairLoss {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let (op, vectors) = (*self, inputs[0].clone());
+        let op = *self;
+        let vectors = inputs[0].clone();
         let gram = formula(move |index| {
             let start = |member: usize| op.vector_index(index / (op.size * op.size), member % op.size) * op.length;
             (0..op.length).map(|d| vectors(start(index / op.size) + d) * vectors(start(index) + d)).sum()
@@ -65,7 +67,8 @@ impl Formula for ProxyLoss {
     }
 
     fn evaluate(&self, inputs: &[Vec<Var>]) -> Vec<Var> {
-        let (features, proxies) = (units(&inputs[0], self.length), units(&inputs[1], self.length));
+        let features = units(&inputs[0], self.length);
+        let proxies = units(&inputs[1], self.length);
         let own = |label: &Var| &proxies[label.value as usize * self.per_class..][..self.per_class];
         let pairs = features
             .iter()

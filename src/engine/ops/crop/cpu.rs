@@ -8,7 +8,9 @@ impl OnCpu for Crop {
 
     /// A task is one box.
     fn run(&self, call: &mut Call<'_>) {
-        let (table, pool, size) = (call.input::<u32>(0).as_chunks().0, call.input::<u8>(1), self.size);
+        let table = call.input::<u32>(0).as_chunks().0;
+        let pool = call.input::<u8>(1);
+        let size = self.size;
         let parts = (chunks(call.output::<u8>(0), 3 * size * size), chunks(call.output::<u32>(1), 1));
         parallel!(call, parts, |index, (chip, has_data), scratch| {
             let cut = Cut::from_words(table[index]);

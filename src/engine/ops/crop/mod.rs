@@ -37,8 +37,8 @@ impl Cut {
 
     /// As `Cut` of `kernels/crop.cu`. What is not set is NaN.
     pub fn to_words(self) -> [u32; Self::WORDS] {
-        let ([low, high], nodata) =
-            (self.levels.range.unwrap_or([f32::NAN; 2]), self.levels.nodata.unwrap_or(f32::NAN));
+        let [low, high] = self.levels.range.unwrap_or([f32::NAN; 2]);
+        let nodata = self.levels.nodata.unwrap_or(f32::NAN);
         let Self { address, absolute, stride, width, height, channels, blue_first, deep, .. } = self;
         let [absolute, blue_first, deep] = [absolute, blue_first, deep].map(u32::from);
         [
@@ -61,8 +61,8 @@ impl Cut {
         let [first, second, absolute, stride, width, height, channels, blue_first, deep, ..] = words;
         let [nodata, low, high] =
             [9, 10, 11].map(|word| Some(f32::from_bits(words[word])).filter(|value| !value.is_nan()));
-        let (address, levels) =
-            (u64::from(second) << 32 | u64::from(first), Levels { range: low.zip(high).map(Into::into), nodata });
+        let address = u64::from(second) << 32 | u64::from(first);
+        let levels = Levels { range: low.zip(high).map(Into::into), nodata };
         Self {
             address,
             absolute: absolute != 0,

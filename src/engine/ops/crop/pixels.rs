@@ -86,7 +86,8 @@ impl<'a> Pixels<'a> {
     pub fn toned(self, levels: Levels) -> Option<Toned<'a>> {
         let nodata = levels.nodata.or((self.sample != SampleType::U8).then_some(0.0));
         let plain = Toned { pixels: self, nodata, low: 0.0, scale: 1.0 };
-        let (mut count, mut are_bytes) = (0, self.sample == SampleType::U16);
+        let mut count = 0;
+        let mut are_bytes = self.sample == SampleType::U16;
         if plain.keeps_every_pixel() {
             return (self.width * self.height > 0).then_some(plain);
         }
@@ -127,13 +128,14 @@ impl Toned<'_> {
     #[inline(always)]
     fn for_each_pixel(&self, y: usize, mut visit: impl FnMut(usize, [f32; 3], f32)) {
         let Pixels { bytes, width, stride, sample, channels, colours, alpha, mask, .. } = self.pixels;
-        let (line, opaque) = (&bytes[y * stride..][..width * channels * sample.size()], sample.opaque());
+        let line = &bytes[y * stride..][..width * channels * sample.size()];
+        let opaque = sample.opaque();
         macro_rules! as_type {
             ($read:expr) => {
                 for (x, pixel) in line.as_chunks().0.chunks_exact(channels).enumerate() {
                     let value = |channel: usize| -> f32 { $read(pixel[channel]) };
-                    let (colour, alpha) =
-                        (colours.map(value), alpha.map_or(1.0, |channel| (value(channel) / opaque).min(1.0)));
+                    let colour = colours.map(value);
+                    let alpha = alpha.map_or(1.0, |channel| (value(channel) / opaque).min(1.0));
                     if !colour.iter().all(|&value| self.is_nodata(value))
                         && mask.is_none_or(|mask| mask[y * width + x] != 0)
                         && colour.iter().all(|value| value.is_finite())
@@ -169,7 +171,8 @@ impl Toned<'_> {
 
     /// The samples at these places in their sorted order, found a byte at a time, so that nothing is copied.
     fn at_ranks(&self, mut ranks: [usize; 2]) -> [f32; 2] {
-        let (short, mut found) = (self.pixels.sample == SampleType::U16, [0_u64; 2]);
+        let short = self.pixels.sample == SampleType::U16;
+        let mut found = [0_u64; 2];
         // A float's bits sort as the float does, once a positive one's sign is flipped and all of a negative one.
         let key = |sample: f32| {
             if short { sample as u32 } else { sample.to_bits() ^ ((sample.to_bits() as i32 >> 31) as u32 | 1 << 31) }
@@ -186,7 +189,8 @@ impl Toned<'_> {
                 found[which] <<= 8;
                 for count in counts[which] {
                     let Some(rest) = ranks[which].checked_sub(count) else { break };
-                    (ranks[which], found[which]) = (rest, found[which] + 1);
+                    ranks[which] = rest;
+                    found[which] = found[which] + 1;
                 }
             }
         }

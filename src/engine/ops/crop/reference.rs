@@ -4,7 +4,9 @@ use crate::engine::tape::{Domain, Reference, Values, table};
 
 /// The box as RGB bytes, or `None` if it has no data.
 fn toned(cut: &Cut, pool: &Values) -> Option<Vec<[f64; 3]>> {
-    let (width, channels, bytes) = (cut.width as usize, cut.channels as usize, 1 + usize::from(cut.deep));
+    let width = cut.width as usize;
+    let channels = cut.channels as usize;
+    let bytes = 1 + usize::from(cut.deep);
     let pixel = |index: usize| {
         [0, 1, 2].map(|colour| {
             let band = if channels == 1 {
@@ -27,7 +29,8 @@ fn toned(cut: &Cut, pool: &Values) -> Option<Vec<[f64; 3]>> {
     let mut samples: Vec<f64> = pixels.iter().flatten().flatten().copied().collect();
     samples.retain(|&sample| sample == 0.0 || Some(sample) != nodata);
     samples.sort_by(f64::total_cmp);
-    let (last, rank) = (samples.len().checked_sub(1)?, samples.len().saturating_sub(1) / 200);
+    let last = samples.len().checked_sub(1)?;
+    let rank = samples.len().saturating_sub(1) / 200;
     let (low, span) = match cut.levels.range {
         _ if !cut.deep => (0.0, 255.0),
         _ if samples.iter().all(|sample| sample % 257.0 == 0.0) => (0.0, 65535.0),
@@ -42,10 +45,13 @@ fn toned(cut: &Cut, pool: &Values) -> Option<Vec<[f64; 3]>> {
 
 impl Reference for Crop {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let (size, mut chips, mut has_data) = (self.size, Vec::new(), Vec::new());
+        let size = self.size;
+        let mut chips = Vec::new();
+        let mut has_data = Vec::new();
         for index in 0..self.batch {
             let cut = Cut::from_words(std::array::from_fn(|word| inputs[0](index * Cut::WORDS + word) as u32));
-            let (source, picture) = ([cut.width as usize, cut.height as usize], toned(&cut, &inputs[1]));
+            let source = [cut.width as usize, cut.height as usize];
+            let picture = toned(&cut, &inputs[1]);
             let target = letterbox_sides(source, size);
             let mixed = |axis: usize, at: usize, value: &dyn Fn(usize) -> f64| {
                 let Some(at) = at.checked_sub((size - target[axis]) / 2).filter(|&at| at < target[axis]) else {

@@ -27,7 +27,8 @@ impl<'a> Axis<'a> {
     /// The first source position under a target position, and the fixed-point weights from there on.
     pub(super) fn weights(position: usize, source: usize, target: usize) -> (usize, impl Iterator<Item = u32>) {
         let scale = source as f64 / target as f64;
-        let (centre, radius) = ((position as f64 + 0.5) * scale, scale.max(1.0));
+        let centre = (position as f64 + 0.5) * scale;
+        let radius = scale.max(1.0);
         let covered = (centre - radius + 0.5) as usize..source.min((centre + radius + 0.5) as usize);
         let tent = move |source: usize| (1.0 - ((source as f64 - centre + 0.5) * radius.recip()).abs()).max(0.0);
         let total: f64 = covered.clone().map(tent).sum();
@@ -35,7 +36,8 @@ impl<'a> Axis<'a> {
     }
 
     fn new(source: usize, target: usize, words: &'a mut [u32]) -> Self {
-        let ((spans, all), mut end) = (words.split_at_mut(2 * target), 0);
+        let (spans, all) = words.split_at_mut(2 * target);
+        let mut end = 0;
         let spans = spans.as_chunks_mut().0;
         for (position, span) in spans.iter_mut().enumerate() {
             let (first, weights) = Self::weights(position, source, target);
@@ -50,8 +52,8 @@ impl<'a> Axis<'a> {
 
     #[inline(always)]
     fn at(&self, position: usize) -> (usize, &[u32]) {
-        let ([first, end], start) =
-            (self.spans[position], position.checked_sub(1).map_or(0, |before| self.spans[before][1]));
+        let [first, end] = self.spans[position];
+        let start = position.checked_sub(1).map_or(0, |before| self.spans[before][1]);
         (first as usize, &self.weights[start as usize..end as usize])
     }
 }
@@ -84,15 +86,18 @@ impl Resize {
     /// `read(y, line)` gives each RGB line of the source. The target's lines are written `stride` bytes apart.
     #[inline(always)]
     pub fn run(&self, read: impl Fn(usize, &mut [u8]), target: &mut [u8], stride: usize, scratch: &mut [u32]) {
-        let ([width, height], [across, down, line, narrowed, sums]) =
-            (self.target, carve(scratch, self.scratch_lengths()));
-        let (across, down) = (Axis::new(self.source[0], width, across), Axis::new(self.source[1], height, down));
-        let (line, mut unfinished) = (&mut bytemuck::cast_slice_mut(line)[..3 * self.source[0]], 0);
+        let [width, height] = self.target;
+        let [across, down, line, narrowed, sums] = carve(scratch, self.scratch_lengths());
+        let across = Axis::new(self.source[0], width, across);
+        let down = Axis::new(self.source[1], height, down);
+        let line = &mut bytemuck::cast_slice_mut(line)[..3 * self.source[0]];
+        let mut unfinished = 0;
         sums.fill(0);
         for source_y in 0..self.source[1] {
             read(source_y, line);
             for (x, narrowed) in narrowed.as_chunks_mut::<3>().0.iter_mut().enumerate() {
-                let ((first, weights), mut sums) = (across.at(x), [0; 3]);
+                let (first, weights) = across.at(x);
+                let mut sums = [0; 3];
                 for (pixel, weight) in line.as_chunks::<3>().0[first..].iter().zip(weights) {
                     (0..3).for_each(|c| sums[c] += u32::from(pixel[c]) * weight);
                 }

@@ -6,7 +6,9 @@ const PIECE: usize = 1 << 14;
 
 /// `output = function(first input, last input)`
 fn map<From: Float, To: Float>(call: &mut Call<'_>, function: impl Fn(f32, f32) -> f32 + Sync) {
-    let (a, b, y) = (call.input::<From>(0), call.input::<From>(call.inputs().count() - 1), call.output::<To>(0));
+    let a = call.input::<From>(0);
+    let b = call.input::<From>(call.inputs().count() - 1);
+    let y = call.output::<To>(0);
     parallel!(call, chunks(y, PIECE), |task, y, _| {
         for ((y, a), b) in y.iter_mut().zip(&a[task * PIECE..]).zip(&b[task * PIECE..]) {
             *y = To::narrow(function(a.widen(), b.widen()));

@@ -25,7 +25,8 @@ impl Tape {
 
     /// `scale * x`, rounded to `dtype`.
     pub fn convert(&mut self, x: Tensor, scale: f32, dtype: DType) -> Result<Tensor> {
-        let (from, spec) = (self.float_type("convert", x)?, Spec { dtype, ..self.spec(x).clone() });
+        let from = self.float_type("convert", x)?;
+        let spec = Spec { dtype, ..self.spec(x).clone() };
         require!(dtype.is_float(), "convert", "{dtype} is not a floating-point type");
         require!(from == dtype || from.size() != dtype.size(), "convert", "{from} to {dtype} goes through f32");
         if from == dtype && scale == 1.0 {
@@ -40,7 +41,8 @@ impl Tape {
 
     /// `weights[0] * a + weights[1] * b`
     pub fn combine(&mut self, a: Tensor, b: Tensor, weights: [f32; 2]) -> Result<Tensor> {
-        let (dtype, spec) = (self.float_type("combine", a)?, self.spec(a).clone());
+        let dtype = self.float_type("combine", a)?;
+        let spec = self.spec(a).clone();
         self.expect("combine", b, &spec)?;
         Ok(self.push(Combine { dtype, length: spec.elements(), weights }, &[a, b], [spec])[0])
     }
@@ -55,7 +57,8 @@ impl Tape {
     }
 
     fn rectify(&mut self, x: Tensor, gate: Tensor, slope: f32) -> Result<Tensor> {
-        let (dtype, spec) = (self.float_type("leaky_relu", x)?, self.spec(x).clone());
+        let dtype = self.float_type("leaky_relu", x)?;
+        let spec = self.spec(x).clone();
         Ok(self.push(Rectify { dtype, length: spec.elements(), slope }, &[x, gate], [spec])[0])
     }
 }

@@ -10,21 +10,26 @@ impl Reference for Fill {
 
 impl Reference for Convert {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let (x, scale) = (inputs[0].clone(), f64::from(self.scale));
+        let x = inputs[0].clone();
+        let scale = f64::from(self.scale);
         vec![formula(move |i| scale * x(i))]
     }
 }
 
 impl Reference for Combine {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let (a, b, weights) = (inputs[0].clone(), inputs[1].clone(), self.weights.map(f64::from));
+        let a = inputs[0].clone();
+        let b = inputs[1].clone();
+        let weights = self.weights.map(f64::from);
         vec![formula(move |i| weights[0] * a(i) + weights[1] * b(i))]
     }
 }
 
 impl Reference for Rectify {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let (x, gate, slope) = (inputs[0].clone(), inputs[1].clone(), f64::from(self.slope));
+        let x = inputs[0].clone();
+        let gate = inputs[1].clone();
+        let slope = f64::from(self.slope);
         vec![formula(move |i| if gate(i) > 0.0 { x(i) } else { slope * x(i) })]
     }
 }

@@ -17,7 +17,8 @@ struct Work<'a> {
 
 impl Frm {
     fn work_lengths(&self) -> [usize; 10] {
-        let (Self { height: h, width: w, channels: d, maps: m, .. }, p) = (*self, self.positions());
+        let Self { height: h, width: w, channels: d, maps: m, .. } = *self;
+        let p = self.positions();
         [p * d, h * d, w * d, p, h * m, w * m, p * m, h * d, w * d, p * d]
     }
 
@@ -33,8 +34,11 @@ impl Frm {
 
     #[inline(always)]
     fn forward<'a>(&self, features: &[f32], attention: &[f32], weights: &[f32], scratch: &'a mut [f32]) -> Work<'a> {
-        let (channels, maps, group) = (self.channels, self.maps, self.channels / self.maps);
-        let (w, mut work) = (pieces(weights, self.weight_lengths()), self.work(scratch));
+        let channels = self.channels;
+        let maps = self.maps;
+        let group = self.channels / self.maps;
+        let w = pieces(weights, self.weight_lengths());
+        let mut work = self.work(scratch);
         for ((x, features), attention) in
             work.x.chunks_exact_mut(group).zip(features.chunks_exact(group)).zip(attention)
         {
@@ -92,12 +96,16 @@ impl Frm {
     /// Leaves the gradient of `x` in `grad.x`. `grad` and `dweights` start as zeros.
     #[inline(always)]
     fn backward(&self, work: &Work<'_>, weights: &[f32], dpooled: &[f32], grad: &mut Work<'_>, dweights: &mut [f32]) {
-        let (channels, maps) = (self.channels, self.maps);
-        let (w, dw) = (pieces(weights, self.weight_lengths()), carve(dweights, self.weight_lengths()));
+        let channels = self.channels;
+        let maps = self.maps;
+        let w = pieces(weights, self.weight_lengths());
+        let dw = carve(dweights, self.weight_lengths());
         let [drows, dcolumns, dlogits] = &mut grad.expanded;
         for position in 0..self.positions() {
-            let (dlogits, dx) = (row_mut(dlogits, position, channels), row_mut(grad.x, position, channels));
-            let (x, gates) = (row(work.x, position, channels), row(work.expanded[2], position, channels));
+            let dlogits = row_mut(dlogits, position, channels);
+            let dx = row_mut(grad.x, position, channels);
+            let x = row(work.x, position, channels);
+            let gates = row(work.expanded[2], position, channels);
             for d in 0..channels {
                 dx[d] = dpooled[d] / self.positions() as f32 * gates[d];
                 dlogits[d] = dx[d] * x[d] * (1.0 - gates[d]);
@@ -143,7 +151,9 @@ impl OnCpu for Frm {
 
     fn run(&self, call: &mut Call<'_>) {
         let [features, attention, weights] = [0, 1, 2].map(|index| call.input::<f32>(index));
-        let (pooled, positions, channels) = (call.output::<f32>(0), self.positions(), self.channels);
+        let pooled = call.output::<f32>(0);
+        let positions = self.positions();
+        let channels = self.channels;
         parallel!(call, chunks(pooled, channels), |image, pooled, scratch| {
             self.pool(
                 row(features, image, positions * channels),
@@ -162,21 +172,24 @@ impl OnCpu for FrmGrad {
     }
 
     fn run(&self, call: &mut Call<'_>) {
-        let (op, by_image) = (&self.0, call.shared_scratch());
-        let (image_features, image_attention, group) =
-            (op.positions() * op.channels, op.positions() * op.maps, op.channels / op.maps);
+        let op = &self.0;
+        let by_image = call.shared_scratch();
+        let image_features = op.positions() * op.channels;
+        let image_attention = op.positions() * op.maps;
+        let group = op.channels / op.maps;
         let [features, attention, weights, dpooled] = [0, 1, 2, 3].map(|index| call.input::<f32>(index));
         let inputs = (chunks(call.output::<f32>(0), image_features), chunks(call.output::<f32>(1), image_attention));
         parallel!(
             call,
             (inputs, chunks(by_image, op.weight_count())),
             |image, ((dfeatures, dattention), dweights), scratch| {
-                let (features, attention) =
-                    (row(features, image, image_features), row(attention, image, image_attention));
+                let features = row(features, image, image_features);
+                let attention = row(attention, image, image_attention);
                 let (forward_scratch, scratch) = scratch.split_at_mut(op.work_length());
                 scratch.fill(0.0);
                 dweights.fill(0.0);
-                let (work, mut grad) = (op.forward(features, attention, weights, forward_scratch), op.work(scratch));
+                let work = op.forward(features, attention, weights, forward_scratch);
+                let mut grad = op.work(scratch);
                 op.backward(&work, weights, row(dpooled, image, op.channels), &mut grad, dweights);
                 for (index, (dx, dfeatures)) in
                     grad.x.chunks_exact(group).zip(dfeatures.chunks_exact_mut(group)).enumerate()

@@ -6,7 +6,8 @@ use crate::engine::ops::strip::cuda::PerImage;
 
 impl Frm {
     pub(in crate::engine::ops) fn per_image(&self) -> PerImage {
-        let (Self { batch, height, width, channels, maps }, lines) = (*self, self.height + self.width);
+        let Self { batch, height, width, channels, maps } = *self;
+        let lines = self.height + self.width;
         let work_floats = 2 * lines * channels + self.positions() + (lines + self.positions()) * maps;
         PerImage {
             batch,

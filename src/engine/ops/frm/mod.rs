@@ -24,8 +24,8 @@ pub fn weight_lengths(channels: usize, maps: usize) -> [usize; 12] {
 impl Tape {
     /// From `features` `[N, H, W, D]` and `attention` `[N, H, W, M]` to `[N, D]`, all f32. See [`weight_lengths`].
     pub fn frm(&mut self, features: Tensor, attention: Tensor, weights: Tensor) -> Result<Tensor> {
-        let ([batch, height, width, channels], [.., maps]) =
-            (self.f32_dims("frm", features)?, self.dims::<4>("frm", attention)?);
+        let [batch, height, width, channels] = self.f32_dims("frm", features)?;
+        let [.., maps] = self.dims::<4>("frm", attention)?;
         self.expect("frm", attention, &Spec::f32(&[batch, height, width, maps]))?;
         require!(channels.is_multiple_of(maps), "frm", "{maps} maps cannot share {channels} channels");
         let op = Frm { batch, height, width, channels, maps };

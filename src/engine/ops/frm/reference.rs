@@ -25,7 +25,8 @@ impl Formula for Frm {
     }
 
     fn evaluate(&self, inputs: &[Vec<Var>]) -> Vec<Var> {
-        let (Self { height, width, channels, maps, .. }, positions) = (*self, self.positions());
+        let Self { height, width, channels, maps, .. } = *self;
+        let positions = self.positions();
         let w = pieces(&inputs[2], self.weight_lengths());
         let mut pooled = Vec::new();
         for (features, attention) in inputs[0].chunks(positions * channels).zip(inputs[1].chunks(positions * maps)) {

@@ -18,7 +18,8 @@ impl OnCuda for Uniform {
 impl OnCuda for Views {
     fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
         let scales_and_shifts = self.normalisation.scales_and_shifts().into_iter().flatten().map(Float);
-        let (area, length) = (self.size * self.size, 3 * self.views * self.size * self.size);
+        let area = self.size * self.size;
+        let length = 3 * self.views * self.size * self.size;
         if let Some(Augmentation { warp, tilt, zoom, grey }) = self.augmentation {
             let variant = Variant::widest(self.dtype, area);
             let arguments = [Input(0), Input(1), Output(0), Int(self.images), Int(self.views), Int(self.size)];

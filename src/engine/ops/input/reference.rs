@@ -14,10 +14,14 @@ impl Reference for Uniform {
 
 impl Reference for Views {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let (Views { images, size, normalisation, augmentation, .. }, pixels, draws) =
-            (*self, inputs[0].clone(), inputs.get(1).cloned());
+        let Views { images, size, normalisation, augmentation, .. } = *self;
+        let pixels = inputs[0].clone();
+        let draws = inputs.get(1).cloned();
         vec![formula(move |index| {
-            let (view, y, x, c) = (index / (3 * size * size), index / (3 * size) % size, index / 3 % size, index % 3);
+            let view = index / (3 * size * size);
+            let y = index / (3 * size) % size;
+            let x = index / 3 % size;
+            let c = index % 3;
             let pixel = |y: f64, x: f64, c: usize| {
                 let inside = [y, x].iter().all(|side| (0.0..size as f64).contains(side));
                 if inside {
@@ -35,13 +39,16 @@ impl Reference for Views {
                 let pixel = |y, x| {
                     if is_grey { (0..3).map(|c| f64::from(LUMA[c]) * pixel(y, x, c)).sum() } else { pixel(y, x, c) }
                 };
-                let (zoom, flip, centre) =
-                    (between(2, 1.0 - zoom, 1.0 + zoom), between(3, -1.0, 1.0).signum(), (size - 1) as f64 / 2.0);
-                let (u, v) = (flip * (x as f64 - centre), y as f64 - centre);
+                let zoom = between(2, 1.0 - zoom, 1.0 + zoom);
+                let flip = between(3, -1.0, 1.0).signum();
+                let centre = (size - 1) as f64 / 2.0;
+                let u = flip * (x as f64 - centre);
+                let v = y as f64 - centre;
                 let from_x = centre + zoom * (angle.cos() * u - angle.sin() * v);
                 let from_y = centre + zoom * (angle.sin() * u + angle.cos() * v);
                 let corners = [(0.0, 0.0), (0.0, 1.0), (1.0, 0.0), (1.0, 1.0)].map(|(down, right)| {
-                    let (y, x) = (from_y.floor() + down, from_x.floor() + right);
+                    let y = from_y.floor() + down;
+                    let x = from_x.floor() + right;
                     (1.0 - (from_y - y).abs()) * (1.0 - (from_x - x).abs()) * pixel(y, x)
                 });
                 (corners.iter().sum::<f64>()

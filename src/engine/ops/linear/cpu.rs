@@ -4,8 +4,10 @@ use crate::engine::device::cpu::{Call, OnCpu, chunks, parallel};
 
 impl OnCpu for Linear {
     fn run(&self, call: &mut Call<'_>) {
-        let (x, weight, bias, y) =
-            (call.input(0), call.input(1), self.bias.then(|| call.input::<f32>(2)), call.output::<f32>(0));
+        let x = call.input(0);
+        let weight = call.input(1);
+        let bias = self.bias.then(|| call.input::<f32>(2));
+        let y = call.output::<f32>(0);
         parallel!(call, chunks(y, self.outputs), |n, y, _| {
             for (k, y) in y.iter_mut().enumerate() {
                 *y = dot(row(x, n, self.channels), row(weight, k, self.channels)) + bias.map_or(0.0, |bias| bias[k]);

@@ -3,8 +3,10 @@ use crate::engine::tape::{Reference, Values, formula, table};
 
 impl Reference for Linear {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let (Linear { channels, outputs, .. }, x, weight, bias) =
-            (*self, inputs[0].clone(), inputs[1].clone(), inputs.get(2).cloned());
+        let Linear { channels, outputs, .. } = *self;
+        let x = inputs[0].clone();
+        let weight = inputs[1].clone();
+        let bias = inputs.get(2).cloned();
         vec![formula(move |i| {
             let product: f64 =
                 (0..channels).map(|c| x(i / outputs * channels + c) * weight(i % outputs * channels + c)).sum();
@@ -15,7 +17,10 @@ impl Reference for Linear {
 
 impl Reference for LinearGrad {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let (Linear { rows, channels, outputs, .. }, dy, x, weight) = (self.0, &inputs[0], &inputs[1], &inputs[2]);
+        let Linear { rows, channels, outputs, .. } = self.0;
+        let dy = &inputs[0];
+        let x = &inputs[1];
+        let weight = &inputs[2];
         let dx = |i| (0..outputs).map(|k| dy(i / channels * outputs + k) * weight(k * channels + i % channels)).sum();
         let dweight = |i| (0..rows).map(|n| dy(n * outputs + i / channels) * x(n * channels + i % channels)).sum();
         let dbias = |k| (0..rows).map(|n| dy(n * outputs + k)).sum();

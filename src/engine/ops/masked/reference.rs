@@ -3,7 +3,8 @@ use crate::engine::tape::{Domain, Reference, Values, formula};
 
 impl Reference for Coverage {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let (window, mask) = (self.0, inputs[0].clone());
+        let window = self.0;
+        let mask = inputs[0].clone();
         let share = formula(move |pixel| {
             (0..window.taps()).filter_map(|tap| window.source(pixel, tap)).map(&*mask).sum::<f64>()
                 / window.taps() as f64
@@ -25,7 +26,8 @@ impl Retouch {
     fn terms(self, inputs: &[Values]) -> impl Fn(usize) -> [f64; 4] + use<> {
         let [image, change, mask] = [0, 1, 2].map(|at| inputs[at].clone());
         move |index| {
-            let (pixel, gain) = (index / self.channels, index + index / self.channels * self.channels);
+            let pixel = index / self.channels;
+            let gain = index + index / self.channels * self.channels;
             [image(index), change(gain), change(gain + self.channels), mask(pixel)]
         }
     }
@@ -43,9 +45,12 @@ impl Reference for Retouch {
 
 impl Reference for RetouchGrad {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let (terms, dy, channels) = (self.0.terms(inputs), inputs[3].clone(), self.0.channels);
+        let terms = self.0.terms(inputs);
+        let dy = inputs[3].clone();
+        let channels = self.0.channels;
         let dimage = formula(move |index| dy(index) * (1.0 + terms(index)[3] * terms(index)[1]));
-        let (terms, dy) = (self.0.terms(inputs), inputs[3].clone());
+        let terms = self.0.terms(inputs);
+        let dy = inputs[3].clone();
         let dchange = formula(move |index| {
             let element = index / (2 * channels) * channels + index % channels;
             let [image, _, _, mask] = terms(element);

@@ -41,8 +41,11 @@ impl Norm {
 
     /// `y = (x − centre) · scale + shift`, then the epilogue.
     fn apply<T: Float>(&self, call: &mut Call<'_>, [centres, scales, shifts]: [&[f32]; 3]) {
-        let (x, residual) = (call.input::<T>(0), self.epilogue.residual.then(|| call.input::<T>(3)));
-        let (channels, rectify, y) = (self.channels, self.epilogue.relu, call.output::<T>(0));
+        let x = call.input::<T>(0);
+        let residual = self.epilogue.residual.then(|| call.input::<T>(3));
+        let channels = self.channels;
+        let rectify = self.epilogue.relu;
+        let y = call.output::<T>(0);
         parallel!(call, chunks(y, BLOCK_ROWS * channels), |block, y, _| {
             let finish = |value: f32| T::narrow(if rectify { relu(value) } else { value });
             for (index, y) in self.block_rows(block).zip(y.chunks_exact_mut(channels)) {
@@ -60,7 +63,9 @@ impl Norm {
     }
 
     fn train<T: Float>(&self, call: &mut Call<'_>) {
-        let (x, affine, channels) = (call.input::<T>(0), call.input::<f32>(1), self.channels);
+        let x = call.input::<T>(0);
+        let affine = call.input::<f32>(1);
+        let channels = self.channels;
         let [block_sums, totals, coefficients] = carve(call.shared_scratch(), self.scratch_lengths());
         let [pivots, scales] = carve(coefficients, [channels; 2]);
         // Sums are taken around the mean of a few rows, so that a large mean does not cancel the variance.
@@ -85,11 +90,14 @@ impl Norm {
         });
         let (offsets, squares) = self.average(block_sums, totals);
         // SAFETY: the running statistics are an input that only this op touches.
-        let (statistics, running) = (call.output::<f32>(1), unsafe { call.inputs().state(2).slice(0, 2 * channels) });
+        let statistics = call.output::<f32>(1);
+        let running = unsafe { call.inputs().state(2).slice(0, 2 * channels) };
         let bessel = self.rows as f32 / (self.rows.max(2) - 1) as f32;
         for c in 0..channels {
-            let (mean, variance) = (pivots[c] + offsets[c] as f32, relu((squares[c] - offsets[c] * offsets[c]) as f32));
-            (statistics[c], statistics[channels + c]) = (mean, 1.0 / (variance + EPSILON).sqrt());
+            let mean = pivots[c] + offsets[c] as f32;
+            let variance = relu((squares[c] - offsets[c] * offsets[c]) as f32);
+            statistics[c] = mean;
+            statistics[channels + c] = 1.0 / (variance + EPSILON).sqrt();
             running[c] += MOMENTUM * (mean - running[c]);
             running[channels + c] += MOMENTUM * (variance * bessel - running[channels + c]);
             scales[c] = affine[c] * statistics[channels + c];
@@ -114,7 +122,9 @@ impl OnCpu for FrozenNorm {
     }
 
     fn run(&self, call: &mut Call<'_>) {
-        let (affine, running, scales) = (call.input(1), call.input(2), call.shared_scratch());
+        let affine = call.input(1);
+        let running = call.input(2);
+        let scales = call.shared_scratch();
         scales.iter_mut().enumerate().for_each(|(c, scale)| *scale = frozen_scale_and_shift(affine, running, c).0);
         with_float!(self.0.dtype, T => self.0.apply::<T>(call, [running, scales, &affine[self.0.channels..]]));
     }
@@ -146,11 +156,14 @@ fn mask<'a, T: Float>(dy: &[T], addend: Option<&[T]>, y: &[T], masked: &'a mut [
 
 impl BatchNormGrad {
     fn differentiate<T: Float, const GATED: bool>(&self, call: &mut Call<'_>) {
-        let (norm, channels) = (&self.norm, self.norm.channels);
-        let (dy, x, (gammas, shifts)) =
-            (call.input::<T>(0), call.input::<T>(1), call.input::<f32>(2).split_at(channels));
+        let norm = &self.norm;
+        let channels = self.norm.channels;
+        let dy = call.input::<T>(0);
+        let x = call.input::<T>(1);
+        let (gammas, shifts) = call.input::<f32>(2).split_at(channels);
         let (means, deviations) = call.input::<f32>(3).split_at(channels);
-        let (y, addend) = (self.masks_residual().then(|| call.input::<T>(4)), self.addend.then(|| call.input::<T>(5)));
+        let y = self.masks_residual().then(|| call.input::<T>(4));
+        let addend = self.addend.then(|| call.input::<T>(5));
         let dresidual = if self.masks_residual() { call.output::<T>(2) } else { &mut [] };
         let [block_sums, totals, coefficients] = carve(call.shared_scratch(), norm.scratch_lengths());
         let [scales, slopes, offsets] = carve(coefficients, [channels; 3]);
@@ -160,7 +173,8 @@ impl BatchNormGrad {
         let blocks = (chunks(block_sums, 2 * channels), chunks(dresidual, BLOCK_ROWS * channels));
         parallel!(call, blocks, |block, (sums, dresidual), _| {
             sums.fill(0.0);
-            let ((along_x, along_one), mut kept) = (sums.split_at_mut(channels), dresidual.chunks_exact_mut(channels));
+            let (along_x, along_one) = sums.split_at_mut(channels);
+            let mut kept = dresidual.chunks_exact_mut(channels);
             for index in norm.block_rows(block) {
                 let line = |values| row(values, index, channels);
                 let dy = match y.zip(kept.next()) {
@@ -175,14 +189,17 @@ impl BatchNormGrad {
             }
         });
 
-        let ((along_x, along_one), daffine) = (norm.average(block_sums, totals), call.output::<f32>(1));
+        let (along_x, along_one) = norm.average(block_sums, totals);
+        let daffine = call.output::<f32>(1);
         for c in 0..channels {
             daffine[c] = (along_x[c] * norm.rows as f64) as f32 * deviations[c];
             daffine[channels + c] = (along_one[c] * norm.rows as f64) as f32;
-            (slopes[c], offsets[c]) = (along_x[c] as f32 * deviations[c].powi(2), along_one[c] as f32);
+            slopes[c] = along_x[c] as f32 * deviations[c].powi(2);
+            offsets[c] = along_one[c] as f32;
         }
 
-        let (dy, dx) = (if self.masks_residual() { &*dresidual } else { dy }, call.output::<T>(0));
+        let dy = if self.masks_residual() { &*dresidual } else { dy };
+        let dx = call.output::<T>(0);
         parallel!(call, chunks(dx, BLOCK_ROWS * channels), |block, dx, _| {
             for (index, dx) in norm.block_rows(block).zip(dx.chunks_exact_mut(channels)) {
                 let terms =

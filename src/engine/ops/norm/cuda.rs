@@ -47,7 +47,8 @@ impl Norm {
 
 impl OnCuda for BatchNorm {
     fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        let (norm, Tiling { variant, shares, .. }) = (self.0, self.0.tiling());
+        let norm = self.0;
+        let Tiling { variant, shares, .. } = self.0.tiling();
         let by_share = norm.sum(recipe, "norm::sums", &[Input(0)]);
         let arguments = [
             Input(0),
@@ -75,8 +76,9 @@ impl OnCuda for FrozenNorm {
 
 impl OnCuda for BatchNormGrad {
     fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        let (norm, Tiling { variant, grid, shares, sizes }, kept) =
-            (self.norm, self.norm.tiling(), self.masks_residual());
+        let norm = self.norm;
+        let Tiling { variant, grid, shares, sizes } = self.norm.tiling();
+        let kept = self.masks_residual();
         let (name, tensors) = match kept {
             true => ("norm::residual_gradient_sums", vec![Input(4), Input(5).when(self.addend), Output(2)]),
             false => ("norm::gradient_sums", vec![Input(2).when(self.gates_by_x())]),

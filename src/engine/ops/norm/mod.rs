@@ -49,8 +49,10 @@ impl Tape {
         relu: bool,
         mode: Mode,
     ) -> Result<Tensor> {
-        let (spec, dtype) = (self.spec(x).clone(), self.float_type("batch_norm", x)?);
-        let (channels, pair) = (spec.channels(), Spec::f32(&[2, spec.channels()]));
+        let spec = self.spec(x).clone();
+        let dtype = self.float_type("batch_norm", x)?;
+        let channels = spec.channels();
+        let pair = Spec::f32(&[2, spec.channels()]);
         parameters.iter().try_for_each(|&tensor| self.expect("batch_norm", tensor, &pair))?;
         residual.iter().try_for_each(|&tensor| self.expect("batch_norm", tensor, &spec))?;
         let epilogue = Epilogue { residual: residual.is_some(), relu };
@@ -69,11 +71,14 @@ pub struct BatchNorm(Norm);
 
 impl Op for BatchNorm {
     fn gradient(&self, tape: &mut Tape, call: &Backward) -> Result<Vec<Option<Tensor>>> {
-        let (dy, x, affine) = (call.incoming(tape, 0), call.inputs[0], call.inputs[1]);
+        let dy = call.incoming(tape, 0);
+        let x = call.inputs[0];
+        let affine = call.inputs[1];
         let mut inputs = vec![dy, x, affine, call.outputs[1]];
         let op = BatchNormGrad { norm: self.0, addend: false };
         inputs.extend(op.masks_residual().then_some(call.outputs[0]));
-        let (x_spec, affine_spec) = (tape.spec(x).clone(), tape.spec(affine).clone());
+        let x_spec = tape.spec(x).clone();
+        let affine_spec = tape.spec(affine).clone();
         let [dx, daffine, dresidual] = if op.masks_residual() {
             tape.push(op, &inputs, [x_spec.clone(), affine_spec, x_spec])
         } else {

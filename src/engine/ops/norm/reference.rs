@@ -14,8 +14,10 @@ impl Norm {
     }
 
     fn output(self, inputs: &[Values], statistics: Values) -> Values {
-        let (x, affine, residual, channels) =
-            (inputs[0].clone(), inputs[1].clone(), inputs.get(3).cloned(), self.channels);
+        let x = inputs[0].clone();
+        let affine = inputs[1].clone();
+        let residual = inputs.get(3).cloned();
+        let channels = self.channels;
         formula(move |i| {
             let c = i % channels;
             let y = affine(c) * (x(i) - statistics(c)) * statistics(channels + c) + affine(channels + c);
@@ -35,7 +37,9 @@ fn domain(input: usize) -> Domain {
 
 impl Reference for BatchNorm {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let (norm, x, running) = (self.0, &inputs[0], &inputs[2]);
+        let norm = self.0;
+        let x = &inputs[0];
+        let running = &inputs[2];
         let means = norm.channel_means(|i, _| x(i));
         let variances = norm.channel_means(|i, c| (x(i) - means[c]).powi(2));
         let statistics = table(means.iter().copied().chain(variances.iter().copied().map(inverse_deviation)).collect());
@@ -52,7 +56,8 @@ impl Reference for BatchNorm {
 
 impl Reference for FrozenNorm {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let (running, channels) = (inputs[2].clone(), self.0.channels);
+        let running = inputs[2].clone();
+        let channels = self.0.channels;
         vec![
             self.0.output(
                 inputs,
@@ -69,10 +74,14 @@ impl Reference for FrozenNorm {
 impl Reference for BatchNormGrad {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
         let [dy, x, affine, statistics] = std::array::from_fn(|index| inputs[index].clone());
-        let (op, norm, channels, deviations) = (*self, self.norm, self.norm.channels, statistics.clone());
+        let op = *self;
+        let norm = self.norm;
+        let channels = self.norm.channels;
+        let deviations = statistics.clone();
         let all = inputs.to_vec();
         let masked = formula(move |i| {
-            let (c, single) = (i % channels, |input: usize, index| all[input](index) as f32);
+            let c = i % channels;
+            let single = |input: usize, index| all[input](index) as f32;
             let gate = || {
                 is_blocked(single(1, i) - single(3, c), single(2, c) * single(3, channels + c), single(2, channels + c))
             };

@@ -64,8 +64,8 @@ impl Tape {
     pub fn update(&mut self, rule: Rule, pace: Tensor, norm: Tensor, clip: f32, slots: &[Slot]) -> Result<()> {
         self.expect("update", pace, &Spec::f32(&[3]))?;
         self.expect("update", norm, &Spec::f32(&[]))?;
-        let (lengths, mut inputs) =
-            (self.f32_lengths("update", slots.iter().map(|slot| slot.gradient))?, vec![pace, norm]);
+        let lengths = self.f32_lengths("update", slots.iter().map(|slot| slot.gradient))?;
+        let mut inputs = vec![pace, norm];
         for slot in slots {
             require!(slot.states.len() == 1 + rule.moments(), "update", "{rule:?} keeps {} moments", rule.moments());
             slot.states.iter().try_for_each(|&state| self.expect("update", state, self.spec(slot.gradient)))?;

@@ -11,13 +11,17 @@ impl Reference for GlobalNorm {
 
 impl Reference for Update {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let ([rate, first_correction, second_correction], rule) = ([0, 1, 2].map(|i| inputs[0](i)), self.rule);
+        let [rate, first_correction, second_correction] = [0, 1, 2].map(|i| inputs[0](i));
+        let rule = self.rule;
         let clipping = (f64::from(self.clip) / (inputs[1](0) + 1e-6)).min(1.0);
         let mut results = Vec::new();
         for (slot, &scale) in inputs[2..].chunks(2 + rule.moments()).zip(&self.rate_scales) {
-            let (slot, rate) = (slot.to_vec(), rate * f64::from(scale));
+            let slot = slot.to_vec();
+            let rate = rate * f64::from(scale);
             let updated = move |i: usize| {
-                let (g, p, m) = (clipping * slot[0](i), slot[1](i), slot[2](i));
+                let g = clipping * slot[0](i);
+                let p = slot[1](i);
+                let m = slot[2](i);
                 match rule {
                     Rule::Sgd { momentum, decay } => {
                         let m = f64::from(momentum) * m + g + f64::from(decay) * p;
@@ -25,7 +29,8 @@ impl Reference for Update {
                     }
                     Rule::AdamW { betas, epsilon, decay } => {
                         let [b1, b2] = betas.map(f64::from);
-                        let (m, v) = (b1 * m + (1.0 - b1) * g, b2 * slot[3](i) + (1.0 - b2) * g * g);
+                        let m = b1 * m + (1.0 - b1) * g;
+                        let v = b2 * slot[3](i) + (1.0 - b2) * g * g;
                         let direction = m / first_correction / ((v / second_correction).sqrt() + f64::from(epsilon));
                         vec![p * (1.0 - rate * f64::from(decay)) - rate * direction, m, v]
                     }

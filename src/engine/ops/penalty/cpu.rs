@@ -51,7 +51,8 @@ impl Elements<'_> {
     /// Calls `visit(index in the block, x, target, weight)`.
     #[inline(always)]
     fn for_each(&self, block: usize, mut visit: impl FnMut(usize, f32, f32, f32)) {
-        let (channels, constant) = (self.op.channels, self.op.constant.unwrap_or(0.0));
+        let channels = self.op.channels;
+        let constant = self.op.constant.unwrap_or(0.0);
         for row in block * BLOCK_ROWS..(self.op.length / channels).min((block + 1) * BLOCK_ROWS) {
             let weight = self.weights.map_or(1.0, |weights| weights[row]);
             for index in row * channels..(row + 1) * channels {
@@ -68,9 +69,11 @@ impl OnCpu for MeanPenalty {
     }
 
     fn run(&self, call: &mut Call<'_>) {
-        let (elements, sums) = (self.elements(call), call.shared_scratch());
+        let elements = self.elements(call);
+        let sums = call.shared_scratch();
         parallel!(call, chunks(sums, 2), |block, sums, _| {
-            let (mut sum, mut total) = (0.0, 0.0);
+            let mut sum = 0.0;
+            let mut total = 0.0;
             elements.for_each(block, |_, x, target, weight| {
                 sum += f64::from(weight * self.penalty.value(x, target));
                 total += f64::from(weight);
@@ -79,13 +82,16 @@ impl OnCpu for MeanPenalty {
         });
         let [sum, total] = [0, 1].map(|at| sums.iter().skip(at).step_by(2).map(|&part| f64::from(part)).sum::<f64>());
         let share = if total > 0.0 { total.recip() } else { 0.0 };
-        (call.output(0)[0], call.output(1)[0]) = ((share * sum) as f32, share as f32);
+        call.output(0)[0] = (share * sum) as f32;
+        call.output(1)[0] = share as f32;
     }
 }
 
 impl OnCpu for MeanPenaltyGrad {
     fn run(&self, call: &mut Call<'_>) {
-        let (op, elements, dx) = (self.0, self.0.elements(call), call.output::<f32>(0));
+        let op = self.0;
+        let elements = self.0.elements(call);
+        let dx = call.output::<f32>(0);
         let scale = call.input::<f32>(op.input_count())[0] * call.input::<f32>(op.input_count() + 1)[0];
         parallel!(call, chunks(dx, BLOCK_ROWS * op.channels), |block, dx, _| {
             elements

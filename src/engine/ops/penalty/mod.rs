@@ -33,7 +33,8 @@ pub enum Goal {
 impl Tape {
     /// With `weights`, a map over `x`, the mean is a weighted one, and 0 where they all are.
     pub fn mean_penalty(&mut self, penalty: Penalty, x: Tensor, goal: Goal, weights: Option<Tensor>) -> Result<Tensor> {
-        let (spec, mut inputs) = (Spec::f32(&self.spec(x).shape), vec![x]);
+        let spec = Spec::f32(&self.spec(x).shape);
+        let mut inputs = vec![x];
         let constant = match goal {
             Goal::All(value) => Some(value),
             Goal::Each(targets) => {
@@ -45,7 +46,8 @@ impl Tape {
         inputs.iter().try_for_each(|&input| self.expect("mean_penalty", input, &spec))?;
         weights.iter().try_for_each(|&weights| self.expect_map("mean_penalty", weights, x))?;
         inputs.extend(weights);
-        let (length, channels) = (spec.elements(), spec.channels());
+        let length = spec.elements();
+        let channels = spec.channels();
         let op = MeanPenalty { penalty, length, channels, constant, weighted: weights.is_some() };
         Ok(self.push(op, &inputs, [Spec::f32(&[]), Spec::f32(&[])])[0])
     }

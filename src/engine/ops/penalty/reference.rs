@@ -9,7 +9,8 @@ impl Formula for Penalty {
     }
 
     fn evaluate(&self, inputs: &[Vec<Var>]) -> Vec<Var> {
-        let (x, t) = (inputs[0][0], inputs[1][0].value);
+        let x = inputs[0][0];
+        let t = inputs[1][0].value;
         vec![match self {
             Self::Absolute => x.affine(1.0, -t).relu() + x.affine(-1.0, t).relu(),
             Self::Square => x.affine(1.0, -t).powf(2.0),
@@ -45,7 +46,8 @@ impl Reference for MeanPenalty {
 
 impl Reference for MeanPenaltyGrad {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let (op, inputs) = (self.0, inputs.to_vec());
+        let op = self.0;
+        let inputs = inputs.to_vec();
         let scale = inputs[op.input_count()](0) * inputs[op.input_count() + 1](0);
         vec![formula(move |index| {
             op.penalty.gradients(&op.element(&inputs, index), &table(vec![scale * op.weight(&inputs, index)]))[0](0)

@@ -15,17 +15,21 @@ impl OnCpu for MaxPool {
 
 /// A task is one output row.
 fn max_pool<T: Float>(p: &Pooled, call: &mut Call<'_>) {
-    let (x, channels, line) = (call.input::<T>(0), p.channels, p.out_width() * p.channels);
+    let x = call.input::<T>(0);
+    let channels = p.channels;
+    let line = p.out_width() * p.channels;
     let parts = (chunks(call.output::<T>(0), line), chunks(call.output::<u8>(1), line));
     parallel!(call, parts, |task, (y, winners), scratch| {
-        let (image, out_y) = (task / p.out_height(), task % p.out_height());
+        let image = task / p.out_height();
+        let out_y = task % p.out_height();
         let (best, best_taps) = scratch.split_at_mut(channels);
         let best_taps: &mut [u32] = bytemuck::cast_slice_mut(best_taps);
         for out_x in 0..p.out_width() {
             best.fill(f32::NEG_INFINITY);
             best_taps.fill(4);
             for tap in 0..9 {
-                let (in_y, in_x) = ((2 * out_y + tap / 3).wrapping_sub(1), (2 * out_x + tap % 3).wrapping_sub(1));
+                let in_y = (2 * out_y + tap / 3).wrapping_sub(1);
+                let in_x = (2 * out_x + tap % 3).wrapping_sub(1);
                 if in_y < p.height && in_x < p.width {
                     let values = row(x, (image * p.height + in_y) * p.width + in_x, channels);
                     for ((best, best_tap), value) in best.iter_mut().zip(&mut *best_taps).zip(values) {
@@ -63,7 +67,8 @@ fn largest(values: [f32; 3]) -> f32 {
 
 /// A task is one output row: down the three input rows, and then along. The middle stands in for padding.
 fn frozen_max_pool<T: Float>(p: &Pooled, call: &mut Call<'_>) {
-    let (x, y) = (call.input::<T>(0), call.output::<T>(0));
+    let x = call.input::<T>(0);
+    let y = call.output::<T>(0);
     let around = |out: usize, side: usize| [(2 * out).saturating_sub(1), 2 * out, (2 * out + 1).min(side - 1)];
     parallel!(call, chunks(y, p.out_width() * p.channels), |task, y, line| {
         let [a, b, c] =
@@ -90,9 +95,13 @@ impl OnCpu for MaxPoolGrad {
 
 /// A task is one input row. Each pixel gathers from the one to four windows that hold it.
 fn max_pool_grad<T: Float>(p: &Pooled, call: &mut Call<'_>) {
-    let (dy, winners, dx, channels) = (call.input::<T>(0), call.input::<u8>(1), call.output::<T>(0), p.channels);
+    let dy = call.input::<T>(0);
+    let winners = call.input::<u8>(1);
+    let dx = call.output::<T>(0);
+    let channels = p.channels;
     parallel!(call, chunks(dx, p.width * channels), |task, dx, sums| {
-        let (image, y) = (task / p.height, task % p.height);
+        let image = task / p.height;
+        let y = task % p.height;
         for x in 0..p.width {
             sums.fill(0.0);
             for out_y in y / 2..p.out_height().min(y.div_ceil(2) + 1) {
@@ -113,7 +122,9 @@ fn max_pool_grad<T: Float>(p: &Pooled, call: &mut Call<'_>) {
 
 impl OnCpu for MeanPool {
     fn run(&self, call: &mut Call<'_>) {
-        let (positions, channels, y) = (self.0.positions(), self.0.channels, call.output::<f32>(0));
+        let positions = self.0.positions();
+        let channels = self.0.channels;
+        let y = call.output::<f32>(0);
         with_float!(self.0.dtype, T => {
             let x = call.input::<T>(0);
             parallel!(call, chunks(y, channels), |image, y, _| {
@@ -129,7 +140,9 @@ impl OnCpu for MeanPool {
 
 impl OnCpu for MeanPoolGrad {
     fn run(&self, call: &mut Call<'_>) {
-        let (positions, channels, dy) = (self.0.positions(), self.0.channels, call.input::<f32>(0));
+        let positions = self.0.positions();
+        let channels = self.0.channels;
+        let dy = call.input::<f32>(0);
         with_float!(self.0.dtype, T => {
             let dx = call.output::<T>(0);
             parallel!(call, chunks(dx, positions * channels), |image, dx, _| {

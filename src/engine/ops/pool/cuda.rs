@@ -6,8 +6,8 @@ use crate::engine::device::cuda::{Grid, OnCuda, Recipe, Variant};
 impl Pooled {
     /// `written` is the pixels of one image that the kernel writes.
     fn launch(&self, recipe: &mut Recipe<'_>, name: &'static str, written: usize, tensors: &[Arg]) -> Result<()> {
-        let (variant, sizes) =
-            (Variant::widest(self.dtype, self.channels), [self.batch, self.height, self.width, self.channels].map(Int));
+        let variant = Variant::widest(self.dtype, self.channels);
+        let sizes = [self.batch, self.height, self.width, self.channels].map(Int);
         recipe.launch(
             name,
             variant,

@@ -63,7 +63,8 @@ pub struct MaxPool(Pooled);
 
 impl Op for MaxPool {
     fn gradient(&self, tape: &mut Tape, call: &Backward) -> Result<Vec<Option<Tensor>>> {
-        let (inputs, spec) = ([call.incoming(tape, 0), call.outputs[1]], tape.spec(call.inputs[0]).clone());
+        let inputs = [call.incoming(tape, 0), call.outputs[1]];
+        let spec = tape.spec(call.inputs[0]).clone();
         Ok(tape.push(MaxPoolGrad(self.0), &inputs, [spec]).map(Some).into())
     }
 }
@@ -85,7 +86,8 @@ pub struct MeanPool(Pooled);
 
 impl Op for MeanPool {
     fn gradient(&self, tape: &mut Tape, call: &Backward) -> Result<Vec<Option<Tensor>>> {
-        let (dy, spec) = (call.incoming(tape, 0), tape.spec(call.inputs[0]).clone());
+        let dy = call.incoming(tape, 0);
+        let spec = tape.spec(call.inputs[0]).clone();
         Ok(tape.push(MeanPoolGrad(self.0), &[dy], [spec]).map(Some).into())
     }
 }

@@ -4,8 +4,10 @@ use crate::engine::tape::{Domain, Reference, Values, formula};
 impl Pooled {
     /// The input element that an output element meets under a tap, unless that is padding.
     fn source(&self, index: usize, tap: usize) -> Option<usize> {
-        let (pixel, c) = (index / self.channels, index % self.channels);
-        let (row, x) = (pixel / self.out_width(), pixel % self.out_width());
+        let pixel = index / self.channels;
+        let c = index % self.channels;
+        let row = pixel / self.out_width();
+        let x = pixel % self.out_width();
         let y = (row % self.out_height() * 2 + tap / 3).checked_sub(1).filter(|&y| y < self.height)?;
         let x = (x * 2 + tap % 3).checked_sub(1).filter(|&x| x < self.width)?;
         Some(((row / self.out_height() * self.height + y) * self.width + x) * self.channels + c)
@@ -14,7 +16,8 @@ impl Pooled {
 
 impl Reference for MaxPool {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let (pooled, x) = (self.0, inputs[0].clone());
+        let pooled = self.0;
+        let x = inputs[0].clone();
         let best = move |index| {
             let candidates = (0..9).filter_map(|tap| Some((x(pooled.source(index, tap)?), tap as f64)));
             candidates.fold((f64::NEG_INFINITY, 4.0), |best, next| if next.0 > best.0 { next } else { best })
@@ -32,10 +35,14 @@ impl Reference for FrozenMaxPool {
 
 impl Reference for MaxPoolGrad {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let (p, dy, winners) = (self.0, inputs[0].clone(), inputs[1].clone());
+        let p = self.0;
+        let dy = inputs[0].clone();
+        let winners = inputs[1].clone();
         vec![formula(move |index| {
-            let (image, c) = (index / (p.positions() * p.channels), index % p.channels);
-            let (y, x) = (index / p.channels / p.width % p.height, index / p.channels % p.width);
+            let image = index / (p.positions() * p.channels);
+            let c = index % p.channels;
+            let y = index / p.channels / p.width % p.height;
+            let x = index / p.channels % p.width;
             let mut sum = 0.0;
             for out_y in y / 2..p.out_height().min(y / 2 + 2) {
                 for out_x in x / 2..p.out_width().min(x / 2 + 2) {
@@ -56,7 +63,9 @@ impl Reference for MaxPoolGrad {
 
 impl Reference for MeanPool {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let (positions, channels, x) = (self.0.positions(), self.0.channels, inputs[0].clone());
+        let positions = self.0.positions();
+        let channels = self.0.channels;
+        let x = inputs[0].clone();
         vec![formula(move |i| {
             (0..positions).map(|p| x((i / channels * positions + p) * channels + i % channels)).sum::<f64>()
                 / positions as f64
@@ -66,7 +75,9 @@ impl Reference for MeanPool {
 
 impl Reference for MeanPoolGrad {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let (positions, channels, dy) = (self.0.positions(), self.0.channels, inputs[0].clone());
+        let positions = self.0.positions();
+        let channels = self.0.channels;
+        let dy = inputs[0].clone();
         vec![formula(move |i| dy(i / (positions * channels) * channels + i % channels) / positions as f64)]
     }
 }

@@ -50,7 +50,8 @@ impl Rain {
         let rows = |region: usize| {
             [0, 1, 2].map(|row| statistics[((image * self.regions() + region) * 3 + row) * self.channels + c])
         };
-        let ([area, mean, spread], [back_area, back_mean, back_spread]) = (rows(region), rows(0));
+        let [area, mean, spread] = rows(region);
+        let [back_area, back_mean, back_spread] = rows(0);
         let aligned = region == 1 && area > 0.0 && back_area > 0.0;
         let learned = |row: usize| affine.map_or(0.0, |all| all[(2 * usize::from(aligned) + row) * self.channels + c]);
         let gain = 1.0 + learned(0);
@@ -61,13 +62,15 @@ impl Rain {
 
     /// Of an image's blocks, the three sums of a channel of a region.
     fn block_sums(&self, sums: &[f32], [image, region, c]: [usize; 3]) -> impl Iterator<Item = [f64; 3]> + Clone {
-        let (channels, length) = (self.channels, 3 * self.regions() * self.channels);
+        let channels = self.channels;
+        let length = 3 * self.regions() * self.channels;
         let blocks = row(sums, image, sums.len() / self.images).chunks_exact(length);
         blocks.map(move |block| [0, 1, 2].map(|row| block[(3 * region + row) * channels + c].into()))
     }
 
     fn places(&self) -> impl Iterator<Item = [usize; 3]> + use<> {
-        let (regions, channels) = (self.regions(), self.channels);
+        let regions = self.regions();
+        let channels = self.channels;
         (0..self.images * regions * channels)
             .map(move |at| [at / channels / regions, at / channels % regions, at % channels])
     }
@@ -84,14 +87,19 @@ impl Rain {
     }
 
     fn normalise<T: Float>(&self, call: &mut Call<'_>) {
-        let (x, mask, affine) =
-            (call.input::<T>(0), self.masked.then(|| call.input(1)), self.masked.then(|| call.input(2)));
+        let x = call.input::<T>(0);
+        let mask = self.masked.then(|| call.input(1));
+        let affine = self.masked.then(|| call.input(2));
         let [sums, coefficients] = carve(call.shared_scratch(), self.scratch_lengths());
-        let (channels, block_pixels, blocks, slope) = (self.channels, self.block_pixels(), self.blocks(), self.slope);
+        let channels = self.channels;
+        let block_pixels = self.block_pixels();
+        let blocks = self.blocks();
+        let slope = self.slope;
         parallel!(call, chunks(sums, 3 * self.regions() * channels), |block, sums, _| {
             sums.fill(0.0);
             for (region, sums) in sums.chunks_exact_mut(3 * channels).enumerate() {
-                let ([areas, means, squares], mut area) = (carve(sums, [channels; 3]), 0.0);
+                let [areas, means, squares] = carve(sums, [channels; 3]);
+                let mut area = 0.0;
                 let pixels = (block * block_pixels..(block + 1) * block_pixels)
                     .map(|pixel| (weight(mask, pixel, region), row(x, pixel, channels)))
                     .filter(|&(weight, _)| weight > 0.0);
@@ -128,7 +136,8 @@ impl Rain {
                 [0, self.regions() - 1].map(|region| self.rows::<3>(coefficients, block / blocks, region));
             let finish = move |value: f32| T::narrow(if value > 0.0 { value } else { slope * value });
             for (pixel, y) in (block * block_pixels..).zip(y.chunks_exact_mut(channels)) {
-                let (x, m) = (row(x, pixel, channels), mask.map_or(0.0, |mask| mask[pixel]));
+                let x = row(x, pixel, channels);
+                let m = mask.map_or(0.0, |mask| mask[pixel]);
                 if m == 0.0 || m == 1.0 {
                     y.iter_mut()
                         .zip(normalised(x, if m == 0.0 { back } else { fore }))
@@ -152,13 +161,14 @@ impl Rain {
     ) {
         daffine.fill(0.0);
         for [image, _, c] in self.places().filter(|place| place[1] == 0) {
-            let (back, mut passed_back) = (self.region(statistics, affine, [image, 0, c]), [0.0; 2]);
+            let back = self.region(statistics, affine, [image, 0, c]);
+            let mut passed_back = [0.0; 2];
             for place in (0..self.regions()).rev().map(|region| [image, region, c]) {
                 let Region { area, mean, spread, gain, scale, aligned, .. } = self.region(statistics, affine, place);
                 let [along_one, along_x] =
                     [0, 1].map(|row| self.block_sums(sums, place).map(|sums| sums[row]).sum::<f64>() as f32);
-                let (dmean, dvariance) =
-                    (passed_back[0] - scale * along_one, passed_back[1] - scale * spread * spread * along_x);
+                let dmean = passed_back[0] - scale * along_one;
+                let dvariance = passed_back[1] - scale * spread * spread * along_x;
                 let share = if area > 0.0 { area.recip() } else { 0.0 };
                 self.put(rows, place, [mean, scale, dvariance * share, dmean * share]);
                 let mut dgain = along_x * spread;
@@ -175,19 +185,26 @@ impl Rain {
     }
 
     fn differentiate<T: Float>(&self, call: &mut Call<'_>) {
-        let (dy, y, statistics, x) = (call.input::<T>(0), call.input::<T>(1), call.input(2), call.input::<T>(3));
-        let (mask, affine) = (self.masked.then(|| call.input(4)), self.masked.then(|| call.input(5)));
+        let dy = call.input::<T>(0);
+        let y = call.input::<T>(1);
+        let statistics = call.input(2);
+        let x = call.input::<T>(3);
+        let mask = self.masked.then(|| call.input(4));
+        let affine = self.masked.then(|| call.input(5));
         let [sums, coefficients] = carve(call.shared_scratch(), self.scratch_lengths());
-        let (channels, block_pixels, blocks, slope) = (self.channels, self.block_pixels(), self.blocks(), self.slope);
+        let channels = self.channels;
+        let block_pixels = self.block_pixels();
+        let blocks = self.blocks();
+        let slope = self.slope;
         let passed = move |dy: T, y: T| if y.widen() > 0.0 { dy.widen() } else { slope * dy.widen() };
         parallel!(call, chunks(sums, 3 * self.regions() * channels), |block, sums, _| {
             sums.fill(0.0);
             for (region, sums) in sums.chunks_exact_mut(3 * channels).enumerate() {
-                let ([along_one, along_x], [_, means, _]) =
-                    (carve(sums, [channels; 2]), self.rows(statistics, block / blocks, region));
+                let [along_one, along_x] = carve(sums, [channels; 2]);
+                let [_, means, _] = self.rows(statistics, block / blocks, region);
                 for pixel in block * block_pixels..(block + 1) * block_pixels {
-                    let (weight, [dy, y, x]) =
-                        (weight(mask, pixel, region), [dy, y, x].map(|all| row(all, pixel, channels)));
+                    let weight = weight(mask, pixel, region);
+                    let [dy, y, x] = [dy, y, x].map(|all| row(all, pixel, channels));
                     if weight > 0.0 {
                         for c in 0..channels {
                             let dy = weight * passed(dy[c], y[c]);
@@ -205,8 +222,8 @@ impl Rain {
         parallel!(call, chunks(dx, block_pixels * channels), |block, dx, _| {
             let regions = [0, self.regions() - 1].map(|region| self.rows::<4>(coefficients, block / blocks, region));
             for (pixel, dx) in (block * block_pixels..).zip(dx.chunks_exact_mut(channels)) {
-                let (m, [dy, y, x]) =
-                    (mask.map_or(0.0, |mask| mask[pixel]), [dy, y, x].map(|all| row(all, pixel, channels)));
+                let m = mask.map_or(0.0, |mask| mask[pixel]);
+                let [dy, y, x] = [dy, y, x].map(|all| row(all, pixel, channels));
                 let part = |[means, scales, slopes, offsets]: [&[f32]; 4], c: usize| {
                     passed(dy[c], y[c]) * scales[c] + (x[c].widen() - means[c]) * slopes[c] + offsets[c]
                 };

@@ -38,7 +38,8 @@ impl Rain {
 
 impl OnCuda for Rain {
     fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        let (sums, coefficients) = (self.scratch_rows(recipe, 3 * self.summing_groups()), self.scratch_rows(recipe, 3));
+        let sums = self.scratch_rows(recipe, 3 * self.summing_groups());
+        let coefficients = self.scratch_rows(recipe, 3);
         let [mask, affine] = [1, 2].map(|input| Input(input).when(self.masked));
         self.sweep(recipe, "rain::sums", self.summing_groups(), &[Input(0), mask.clone(), sums.clone()]);
         self.finish(
@@ -73,8 +74,8 @@ impl OnCuda for RainGrad {
             &[&tensors[..], &[coefficients, Output(0)]].concat(),
         );
         if rain.masked {
-            let (variant, arguments) =
-                (Variant::widest(DType::F32, 4), [by_image, Output(1), Int(rain.images), Int(4 * rain.channels)]);
+            let variant = Variant::widest(DType::F32, 4);
+            let arguments = [by_image, Output(1), Int(rain.images), Int(4 * rain.channels)];
             recipe.launch("sums::rows", variant, Grid::threads(rain.channels), arguments);
         }
         Ok(())

@@ -46,7 +46,8 @@ pub struct Rain {
 
 impl Rain {
     fn of(tape: &Tape, x: Tensor, masked: bool, slope: f32) -> Result<Self> {
-        let ([images, height, width, channels], dtype) = (tape.dims("rain", x)?, tape.float_type("rain", x)?);
+        let [images, height, width, channels] = tape.dims("rain", x)?;
+        let dtype = tape.float_type("rain", x)?;
         Ok(Self { dtype, images, pixels: height * width, channels, masked, slope })
     }
 

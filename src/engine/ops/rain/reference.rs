@@ -32,7 +32,9 @@ impl Formula for Plane {
     }
 
     fn evaluate(&self, inputs: &[Vec<Var>]) -> Vec<Var> {
-        let (x, affine, regions) = (&inputs[0], &inputs[2], [0, 1].map(|region| weights(&inputs[1], region)));
+        let x = &inputs[0];
+        let affine = &inputs[2];
+        let regions = [0, 1].map(|region| weights(&inputs[1], region));
         let [back, fore] = regions.each_ref().map(|weights| statistics(x, weights));
         let normal = |x: Var, [mean, spread]: [Var; 2]| (x + mean.affine(-1.0, 0.0)) * spread;
         let learned = |value: Var, region: usize| value * affine[2 * region].affine(1.0, 1.0) + affine[2 * region + 1];
@@ -68,12 +70,15 @@ impl Formula for PlaneStatistics {
 
 impl Rain {
     fn in_plane(self, values: &Values, plane: usize) -> Values {
-        let (values, (image, channel)) = (values.clone(), (plane / self.channels, plane % self.channels));
+        let values = values.clone();
+        let image = plane / self.channels;
+        let channel = plane % self.channels;
         formula(move |pixel| values((image * self.pixels + pixel) * self.channels + channel))
     }
 
     fn plane_inputs(self, inputs: &[Values], plane: usize) -> [Values; 3] {
-        let (mask, affine) = (inputs.get(1).cloned(), inputs.get(2).cloned());
+        let mask = inputs.get(1).cloned();
+        let affine = inputs.get(2).cloned();
         [
             self.in_plane(&inputs[0], plane),
             formula(move |pixel| mask.as_ref().map_or(0.0, |mask| mask(plane / self.channels * self.pixels + pixel))),
@@ -98,7 +103,8 @@ impl Rain {
 
 impl Reference for Rain {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let (rain, inputs) = (*self, inputs.to_vec());
+        let rain = *self;
+        let inputs = inputs.to_vec();
         let planes = self.by_plane(move |plane| {
             let inputs = rain.plane_inputs(&inputs, plane);
             vec![Plane(rain.pixels).result(&inputs), PlaneStatistics(rain.pixels).result(&inputs)]
@@ -122,7 +128,10 @@ impl Reference for Rain {
 
 impl Reference for RainGrad {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let (rain, dy, y, inputs) = (self.0, inputs[0].clone(), inputs[1].clone(), inputs[3..].to_vec());
+        let rain = self.0;
+        let dy = inputs[0].clone();
+        let y = inputs[1].clone();
+        let inputs = inputs[3..].to_vec();
         let incoming = formula(move |index| rain.passed(dy(index), y(index)));
         let planes = rain.by_plane(move |plane| {
             Plane(rain.pixels).gradients(&rain.plane_inputs(&inputs, plane), &rain.in_plane(&incoming, plane))
@@ -133,7 +142,8 @@ impl Reference for RainGrad {
             planes(plane, 0, pixel)
         });
         let daffine = formula(move |index| {
-            let (row, channel) = (index / rain.channels, index % rain.channels);
+            let row = index / rain.channels;
+            let channel = index % rain.channels;
             (0..rain.images).map(|image| same_planes(image * rain.channels + channel, 2, row)).sum()
         });
         [dx, daffine][..rain.regions()].to_vec()

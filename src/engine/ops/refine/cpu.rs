@@ -34,7 +34,9 @@ impl OnCpu for Split {
 
 impl OnCpu for Join {
     fn run(&self, call: &mut Call<'_>) {
-        let (op, left, right) = (&self.0, call.input::<f32>(0), call.input::<f32>(1));
+        let op = &self.0;
+        let left = call.input::<f32>(0);
+        let right = call.input::<f32>(1);
         with_float!(op.dtype, T => {
             let x = call.output::<T>(0);
             parallel!(call, chunks(x, BLOCK_ROWS * op.channels()), |block, x, _| {
@@ -65,7 +67,9 @@ impl OnCpu for Refine {
 
     /// A task is one image.
     fn run(&self, call: &mut Call<'_>) {
-        let (strip_weights, frm_weights, pooled) = (call.input::<f32>(1), call.input::<f32>(2), call.output::<f32>(0));
+        let strip_weights = call.input::<f32>(1);
+        let frm_weights = call.input::<f32>(2);
+        let pooled = call.output::<f32>(0);
         with_float!(self.split.dtype, T => {
             let projected = call.input::<T>(0);
             let parts = (chunks(pooled, self.frm.channels), chunks(call.output::<f32>(1), self.strip.image_length()));

@@ -33,7 +33,8 @@ impl OnCuda for Refine {
     fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
         let [scores, features] =
             [self.split.left, self.split.right].map(|width| recipe.scratch(4 * self.split.rows * width));
-        let (strip, frm) = (self.strip.per_image(), self.frm.per_image());
+        let strip = self.strip.per_image();
+        let frm = self.frm.per_image();
         let both =
             PerImage { work_floats: strip.work_floats.max(frm.work_floats), variant: self.split.variant(), ..frm };
         both.forward(

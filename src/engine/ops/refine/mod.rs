@@ -19,7 +19,8 @@ use crate::engine::{DType, Result, Spec, Tape, Tensor};
 impl Tape {
     /// The first `left` channels of `x`, and the rest, both in f32.
     pub fn split(&mut self, x: Tensor, left: usize) -> Result<[Tensor; 2]> {
-        let (op, shape) = (Split::of(self, x, left)?, self.spec(x).shape.clone());
+        let op = Split::of(self, x, left)?;
+        let shape = self.spec(x).shape.clone();
         let part = |channels: usize| Spec::f32(&[&shape[..shape.len() - 1], &[channels]].concat());
         Ok(self.push(op, &[x], [part(op.left), part(op.right)]))
     }
@@ -33,10 +34,11 @@ impl Tape {
         strip_weights: Tensor,
         frm_weights: Tensor,
     ) -> Result<[Tensor; 2]> {
-        let ([batch, height, width, _], split) = (self.dims("refine", projected)?, Split::of(self, projected, maps)?);
+        let [batch, height, width, _] = self.dims("refine", projected)?;
+        let split = Split::of(self, projected, maps)?;
         require!(split.right.is_multiple_of(maps), "refine", "{maps} maps cannot share {} channels", split.right);
-        let (strip, frm) =
-            (StripAttention { batch, height, width, maps }, Frm { batch, height, width, channels: split.right, maps });
+        let strip = StripAttention { batch, height, width, maps };
+        let frm = Frm { batch, height, width, channels: split.right, maps };
         self.expect("refine", strip_weights, &Spec::f32(&[strip.weight_count()]))?;
         self.expect("refine", frm_weights, &Spec::f32(&[frm.weight_count()]))?;
         Ok(self.push(
@@ -58,7 +60,8 @@ pub struct Split {
 
 impl Split {
     fn of(tape: &Tape, x: Tensor, left: usize) -> Result<Self> {
-        let (dtype, spec) = (tape.float_type("split", x)?, tape.spec(x));
+        let dtype = tape.float_type("split", x)?;
+        let spec = tape.spec(x);
         require!((1..spec.channels()).contains(&left), "split", "{spec:?} cannot be split after {left} channels");
         Ok(Self { dtype, rows: spec.elements() / spec.channels(), left, right: spec.channels() - left })
     }
@@ -70,7 +73,8 @@ impl Split {
 
 impl Op for Split {
     fn gradient(&self, tape: &mut Tape, call: &Backward) -> Result<Vec<Option<Tensor>>> {
-        let (parts, spec) = ([0, 1].map(|part| call.incoming(tape, part)), tape.spec(call.inputs[0]).clone());
+        let parts = [0, 1].map(|part| call.incoming(tape, part));
+        let spec = tape.spec(call.inputs[0]).clone();
         Ok(tape.push(Join(*self), &parts, [spec]).map(Some).into())
     }
 }

@@ -4,7 +4,8 @@ use crate::engine::tape::{Domain, Reference, Values, formula};
 impl Reference for Split {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
         let part = |first: usize, width: usize| {
-            let (x, channels) = (inputs[0].clone(), self.channels());
+            let x = inputs[0].clone();
+            let channels = self.channels();
             formula(move |i| x(i / width * channels + first + i % width))
         };
         vec![part(0, self.left), part(self.left, self.right)]
@@ -13,7 +14,9 @@ impl Reference for Split {
 
 impl Reference for Join {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let (op, left, right) = (self.0, inputs[0].clone(), inputs[1].clone());
+        let op = self.0;
+        let left = inputs[0].clone();
+        let right = inputs[1].clone();
         vec![formula(move |i| match (i / op.channels(), i % op.channels()) {
             (row, c) if c < op.left => left(row * op.left + c),
             (row, c) => right(row * op.right + c - op.left),

@@ -21,8 +21,11 @@ impl OnCpu for RegionPool {
 }
 
 fn pool<T: Float>(op: &RegionPool, call: &mut Call<'_>) {
-    let (RegionPool { positions, maps, channels, .. }, share) = (*op, 1.0 / op.positions as f32);
-    let (attention, trunk, noise) = (call.input::<f32>(0), call.input::<T>(1), call.input::<f32>(2));
+    let RegionPool { positions, maps, channels, .. } = *op;
+    let share = 1.0 / op.positions as f32;
+    let attention = call.input::<f32>(0);
+    let trunk = call.input::<T>(1);
+    let noise = call.input::<f32>(2);
     let [regions, local, effect, fake] = [(0, maps * channels), (1, channels), (2, channels), (3, positions)]
         .map(|(output, length)| chunks(call.output::<f32>(output), length));
     parallel!(call, ((regions, local), (effect, fake)), |image, ((regions, local), (effect, fake)), scratch| {
@@ -55,13 +58,15 @@ impl OnCpu for RegionPoolGrad {
 }
 
 fn pool_grad<T: Float>(op: &RegionPool, call: &mut Call<'_>) {
-    let (RegionPool { positions, maps, channels, .. }, share, trunk) =
-        (*op, 1.0 / op.positions as f32, call.input::<T>(1));
+    let RegionPool { positions, maps, channels, .. } = *op;
+    let share = 1.0 / op.positions as f32;
+    let trunk = call.input::<T>(1);
     let [attention, fake, dregions, dlocal, deffect] = [0, 2, 3, 4, 5].map(|index| call.input::<f32>(index));
     let parts = (chunks(call.output::<f32>(0), positions * maps), chunks(call.output::<T>(1), positions * channels));
     parallel!(call, parts, |image, (dattention, dtrunk), scratch| {
         let [reaching, features, sums] = carve(scratch, [maps * channels, channels, channels]);
-        let (dlocal, deffect) = (row(dlocal, image, channels), row(deffect, image, channels));
+        let dlocal = row(dlocal, image, channels);
+        let deffect = row(deffect, image, channels);
         reaching.fill(0.0);
         add_scaled(reaching, share, row(dregions, image, maps * channels));
         for reaching in reaching.chunks_exact_mut(channels) {

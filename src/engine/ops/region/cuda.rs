@@ -25,8 +25,9 @@ impl OnCuda for RegionPool {
 impl OnCuda for RegionPoolGrad {
     fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
         let RegionPool { dtype, batch, positions, maps, channels } = self.0;
-        let (variant, incoming, sizes) =
-            (Variant::scalar(dtype), [3, 4, 5].map(Input), [positions, maps, channels].map(Int));
+        let variant = Variant::scalar(dtype);
+        let incoming = [3, 4, 5].map(Input);
+        let sizes = [positions, maps, channels].map(Int);
         let arguments = [&[Input(1)][..], &incoming, &[Output(0), Int(batch)], &sizes].concat();
         recipe.launch("region::attention_grad", variant, Grid::warps(batch * positions), arguments);
         let arguments = [&[Input(0), Input(2)][..], &incoming, &[Output(1)], &sizes].concat();

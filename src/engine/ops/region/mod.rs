@@ -27,7 +27,8 @@ impl Tape {
     /// `attention` and `noise` are `f32[N, H, W, M]`, and `trunk` is `[N, H, W, C]`.
     pub fn region_pool(&mut self, attention: Tensor, trunk: Tensor, noise: Tensor) -> Result<Regions> {
         let [batch, height, width, maps] = self.f32_dims("region_pool", attention)?;
-        let (dtype, channels) = (self.float_type("region_pool", trunk)?, self.spec(trunk).channels());
+        let dtype = self.float_type("region_pool", trunk)?;
+        let channels = self.spec(trunk).channels();
         self.expect("region_pool", trunk, &Spec::new(dtype, &[batch, height, width, channels]))?;
         self.expect("region_pool", noise, self.spec(attention))?;
         let op = RegionPool { dtype, batch, positions: height * width, maps, channels };

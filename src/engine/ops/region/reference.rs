@@ -7,19 +7,26 @@ fn mean(count: usize, term: impl Fn(usize) -> f64) -> f64 {
 
 impl Reference for RegionPool {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let (Self { batch, positions, maps, channels, .. }, attention, noise) = (*self, &inputs[0], &inputs[2]);
+        let Self { batch, positions, maps, channels, .. } = *self;
+        let attention = &inputs[0];
+        let noise = &inputs[2];
         let strength = |n: usize, m: usize| mean(positions, |p| attention((n * positions + p) * maps + m));
         let fake = |pixel: usize| mean(maps, |m| 2.0 * noise(pixel * maps + m) * strength(pixel / positions, m));
         let fake = table((0..batch * positions).map(fake).collect());
 
-        let (attention, trunk) = (attention.clone(), inputs[1].clone());
+        let attention = attention.clone();
+        let trunk = inputs[1].clone();
         let regions = formula(move |i| {
-            let (n, m, c) = (i / (maps * channels), i / channels % maps, i % channels);
+            let n = i / (maps * channels);
+            let m = i / channels % maps;
+            let c = i % channels;
             mean(positions, |p| attention((n * positions + p) * maps + m) * trunk((n * positions + p) * channels + c))
         });
         let region = regions.clone();
         let local = formula(move |i| mean(maps, |m| region((i / channels * maps + m) * channels + i % channels)));
-        let (real, weights, trunk) = (local.clone(), fake.clone(), inputs[1].clone());
+        let real = local.clone();
+        let weights = fake.clone();
+        let trunk = inputs[1].clone();
         let effect = formula(move |i| {
             let first = i / channels * positions;
             real(i) - mean(positions, |p| weights(first + p) * trunk((first + p) * channels + i % channels))
@@ -39,7 +46,8 @@ impl Reference for RegionPoolGrad {
         let dfake = deffect.clone();
         // Everything that reaches a region, for each of its positions.
         let reaching = move |pixel: usize, m: usize, c: usize| {
-            let (n, i) = (pixel / positions, pixel / positions * channels + c);
+            let n = pixel / positions;
+            let i = pixel / positions * channels + c;
             (dregions((n * maps + m) * channels + c) + (dlocal(i) + deffect(i)) / maps as f64) / positions as f64
         };
         let reaching_too = reaching.clone();
@@ -48,7 +56,8 @@ impl Reference for RegionPoolGrad {
                 (0..channels).map(|c| reaching(i / maps, i % maps, c) * trunk(i / maps * channels + c)).sum()
             }),
             formula(move |i| {
-                let (pixel, c) = (i / channels, i % channels);
+                let pixel = i / channels;
+                let c = i % channels;
                 let real: f64 = (0..maps).map(|m| reaching_too(pixel, m, c) * attention(pixel * maps + m)).sum();
                 real - fake(pixel) * dfake(pixel / positions * channels + c) / positions as f64
             }),

@@ -11,10 +11,12 @@ fn make_unit(vector: &mut [f32]) -> f32 {
 
 impl OnCpu for SpectralNorm {
     fn run(&self, call: &mut Call<'_>) {
-        let (Self { rows, columns }, weight) = (*self, call.input::<f32>(0));
+        let Self { rows, columns } = *self;
+        let weight = call.input::<f32>(0);
         // SAFETY: `u` is an input that only this op touches.
         let state = unsafe { call.inputs().state(1).slice(0, rows) };
-        let ([u, v, sigma], y) = (carve(call.output::<f32>(1), [rows, columns, 1]), call.output::<f32>(0));
+        let [u, v, sigma] = carve(call.output::<f32>(1), [rows, columns, 1]);
+        let y = call.output::<f32>(0);
         v.fill(0.0);
         weight.chunks_exact(columns).zip(&*state).for_each(|(weights, &u)| add_scaled(v, u, weights));
         make_unit(v);
@@ -30,9 +32,11 @@ impl OnCpu for SpectralNorm {
 
 impl OnCpu for SpectralNormGrad {
     fn run(&self, call: &mut Call<'_>) {
-        let (SpectralNorm { rows, columns }, [dy, y, saved]) = (self.0, [0, 1, 2].map(|at| call.input::<f32>(at)));
+        let SpectralNorm { rows, columns } = self.0;
+        let [dy, y, saved] = [0, 1, 2].map(|at| call.input::<f32>(at));
         let along: f32 = (0..rows).map(|i| dot(row(dy, i, columns), row(y, i, columns))).sum();
-        let (scale, dweight) = (saved[rows + columns].recip(), call.output::<f32>(0));
+        let scale = saved[rows + columns].recip();
+        let dweight = call.output::<f32>(0);
         parallel!(call, chunks(dweight, columns), |i, dweight, _| {
             for ((dweight, dy), v) in dweight.iter_mut().zip(row(dy, i, columns)).zip(&saved[rows..]) {
                 *dweight = (dy - along * saved[i] * v) * scale;

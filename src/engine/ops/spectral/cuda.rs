@@ -26,7 +26,8 @@ impl OnCuda for SpectralNorm {
 
 impl OnCuda for SpectralNormGrad {
     fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        let (op, by_row) = (self.0, recipe.scratch(4 * self.0.rows));
+        let op = self.0;
+        let by_row = recipe.scratch(4 * self.0.rows);
         op.launch(recipe, "spectral::row_products", Grid::warps(op.rows), &[Input(0), Input(1), by_row.clone()]);
         op.launch(recipe, "spectral::backward", Grid::blocks(op.rows), &[Input(0), Input(2), by_row, Output(0)]);
         Ok(())

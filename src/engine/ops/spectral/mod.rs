@@ -16,7 +16,8 @@ const SHORTEST: f32 = 1e-12;
 
 impl Tape {
     pub fn spectral_norm(&mut self, weight: Tensor, u: Tensor) -> Result<Tensor> {
-        let ([rows], spec) = (self.f32_dims("spectral_norm", u)?, self.spec(weight).clone());
+        let [rows] = self.f32_dims("spectral_norm", u)?;
+        let spec = self.spec(weight).clone();
         self.expect("spectral_norm", weight, &Spec::f32(&[&[rows], spec.shape.get(1..).unwrap_or(&[])].concat()))?;
         let op = SpectralNorm { rows, columns: spec.elements() / rows };
         Ok(self.push(op, &[weight, u], [spec, Spec::f32(&[rows + op.columns + 1])])[0])
@@ -32,8 +33,8 @@ pub struct SpectralNorm {
 
 impl Op for SpectralNorm {
     fn gradient(&self, tape: &mut Tape, call: &Backward) -> Result<Vec<Option<Tensor>>> {
-        let (inputs, spec) =
-            ([call.incoming(tape, 0), call.outputs[0], call.outputs[1]], tape.spec(call.inputs[0]).clone());
+        let inputs = [call.incoming(tape, 0), call.outputs[0], call.outputs[1]];
+        let spec = tape.spec(call.inputs[0]).clone();
         Ok(tape.push(SpectralNormGrad(*self), &inputs, [spec]).map(Some).into())
     }
 

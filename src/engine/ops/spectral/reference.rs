@@ -9,7 +9,9 @@ fn unit(vector: Vec<f64>) -> (Vec<f64>, f64) {
 
 impl Reference for SpectralNorm {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let (Self { rows, columns }, weight, u) = (*self, inputs[0].clone(), &inputs[1]);
+        let Self { rows, columns } = *self;
+        let weight = inputs[0].clone();
+        let u = &inputs[1];
         let (v, _) = unit((0..columns).map(|j| (0..rows).map(|i| weight(i * columns + j) * u(i)).sum()).collect());
         let (u, sigma) = unit((0..rows).map(|i| (0..columns).map(|j| weight(i * columns + j) * v[j]).sum()).collect());
         vec![formula(move |index| weight(index) / sigma), table([&u[..], &v, &[sigma]].concat()), table(u)]
@@ -18,7 +20,8 @@ impl Reference for SpectralNorm {
 
 impl Reference for SpectralNormGrad {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let (SpectralNorm { rows, columns }, [dy, y, saved]) = (self.0, [0, 1, 2].map(|at| inputs[at].clone()));
+        let SpectralNorm { rows, columns } = self.0;
+        let [dy, y, saved] = [0, 1, 2].map(|at| inputs[at].clone());
         let along: f64 = (0..rows * columns).map(|index| dy(index) * y(index)).sum();
         vec![formula(move |i| (dy(i) - along * saved(i / columns) * saved(rows + i % columns)) / saved(rows + columns))]
     }

@@ -7,7 +7,8 @@ use crate::engine::device::cpu::{Call, Isa, OnCpu, Scratch, carve, chunks, paral
 /// The row means `[H, C]` and column means `[W, C]` of one `[H, W, C]` map.
 #[inline(always)]
 pub fn strips(x: &[f32], channels: usize, rows: &mut [f32], columns: &mut [f32]) {
-    let (height, width) = (rows.len() / channels, columns.len() / channels);
+    let height = rows.len() / channels;
+    let width = columns.len() / channels;
     rows.fill(0.0);
     columns.fill(0.0);
     for (position, x) in x.chunks_exact(channels).enumerate() {
@@ -19,7 +20,8 @@ pub fn strips(x: &[f32], channels: usize, rows: &mut [f32], columns: &mut [f32])
 /// Adds the gradient of [`strips`] to `dx`.
 #[inline(always)]
 pub fn strips_grad(dx: &mut [f32], channels: usize, drows: &[f32], dcolumns: &[f32]) {
-    let (height, width) = (drows.len() / channels, dcolumns.len() / channels);
+    let height = drows.len() / channels;
+    let width = dcolumns.len() / channels;
     for (position, dx) in dx.chunks_exact_mut(channels).enumerate() {
         add_scaled(dx, 1.0 / width as f32, row(drows, position / width, channels));
         add_scaled(dx, 1.0 / height as f32, row(dcolumns, position % width, channels));
@@ -35,8 +37,10 @@ fn taps(
     filters: usize,
 ) -> impl Iterator<Item = (usize, usize, [std::ops::Range<usize>; 2])> {
     (0..length * filters).map(move |output| {
-        let (position, k) = (output / filters, output % filters);
-        let (first, end) = (position.saturating_sub(1), length.min(position + 2));
+        let position = output / filters;
+        let k = output % filters;
+        let first = position.saturating_sub(1);
+        let end = length.min(position + 2);
         let first_tap = 3 * k + first + 1 - position;
         (output, k, [first * channels..end * channels, first_tap * channels..(first_tap + end - first) * channels])
     })
@@ -75,7 +79,9 @@ struct Pass<'a> {
 impl StripAttention {
     /// Three maps, and twice the row and column strips. The backward pass needs as much again.
     fn work_lengths(&self) -> [usize; 7] {
-        let (image, rows, columns) = (self.image_length(), self.height * self.maps, self.width * self.maps);
+        let image = self.image_length();
+        let rows = self.height * self.maps;
+        let columns = self.width * self.maps;
         [image, image, image, rows, columns, rows, columns]
     }
 
@@ -98,7 +104,8 @@ impl StripAttention {
 
     #[inline(always)]
     fn forward<'a>(&self, scores: &[f32], weights: &[f32], work: &'a mut [f32]) -> Pass<'a> {
-        let (maps, positions) = (self.maps, self.height * self.width);
+        let maps = self.maps;
+        let positions = self.height * self.width;
         let [row_filter, row_bias, column_filter, column_bias, fuse, fuse_bias] = pieces(weights, weight_lengths(maps));
         let [x, hidden, gates, row_means, column_means, rows, columns] = carve(work, self.work_lengths());
         for m in 0..maps {
@@ -129,8 +136,10 @@ impl OnCpu for StripAttention {
     }
 
     fn run(&self, call: &mut Call<'_>) {
-        let (scores, weights, attention, length) =
-            (call.input(0), call.input(1), call.output::<f32>(0), self.image_length());
+        let scores = call.input(0);
+        let weights = call.input(1);
+        let attention = call.output::<f32>(0);
+        let length = self.image_length();
         parallel!(call, chunks(attention, length), |image, attention, work| {
             self.attend(row(scores, image, length), weights, attention, work);
         });
@@ -143,17 +152,20 @@ impl OnCpu for StripAttentionGrad {
     }
 
     fn run(&self, call: &mut Call<'_>) {
-        let (op, maps, length) = (&self.0, self.0.maps, self.0.image_length());
+        let op = &self.0;
+        let maps = self.0.maps;
+        let length = self.0.image_length();
         let [scores, weights, dattention] = [0, 1, 2].map(|index| call.input::<f32>(index));
         let [row_filter, _, column_filter, _, fuse, _] = pieces(weights, weight_lengths(maps));
-        let (dscores, by_image) = (call.output::<f32>(0), call.shared_scratch());
+        let dscores = call.output::<f32>(0);
+        let by_image = call.shared_scratch();
         parallel!(
             call,
             (chunks(dscores, length), chunks(by_image, op.weight_count())),
             |image, (dscores, dweights), work| {
                 let (forward_work, work) = work.split_at_mut(op.work_length());
-                let (pass, dattention) =
-                    (op.forward(row(scores, image, length), weights, forward_work), row(dattention, image, length));
+                let pass = op.forward(row(scores, image, length), weights, forward_work);
+                let dattention = row(dattention, image, length);
                 work.fill(0.0);
                 dweights.fill(0.0);
                 let [dx, dhidden, _, drow_means, dcolumn_means, drows, dcolumns] = carve(work, op.work_lengths());

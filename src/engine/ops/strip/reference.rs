@@ -40,8 +40,8 @@ impl Formula for StripAttention {
                 (0..maps).map(|m| mean(powers.iter().copied().skip(m).step_by(maps)).powf(-1.0)).collect();
             let x: Vec<Var> = powers.iter().enumerate().map(|(i, &power)| power * scales[i % maps]).collect();
             let [rows, columns] = strips(&x, height, width);
-            let (rows, columns) =
-                (convolve(&rows, row_filter, row_bias), convolve(&columns, column_filter, column_bias));
+            let rows = convolve(&rows, row_filter, row_bias);
+            let columns = convolve(&columns, column_filter, column_bias);
             for (position, x) in x.chunks(maps).enumerate() {
                 let hidden: Vec<Var> =
                     (0..maps).map(|m| (rows[position / width][m] + columns[position % width][m]).relu()).collect();

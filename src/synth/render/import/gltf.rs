@@ -26,7 +26,8 @@ pub fn read(path: &Path) -> Result<Mesh, Cause> {
         .map_err(|cause| format!("its buffers, such as a .bin file beside it, cannot be read ({cause})"))?;
     let mut reader = Reader { folder, buffers, textures: HashMap::new(), mesh: Mesh::default() };
     let scene = document.default_scene().or_else(|| document.scenes().next()).ok_or("has no scene")?;
-    let (mut waiting, mut visits) = (scene.nodes().map(|node| (node, Mat4::IDENTITY)).collect::<Vec<_>>(), 0);
+    let mut waiting = scene.nodes().map(|node| (node, Mat4::IDENTITY)).collect::<Vec<_>>();
+    let mut visits = 0;
     while let Some((node, parent)) = waiting.pop() {
         visits += 1;
         if visits > document.nodes().len() {

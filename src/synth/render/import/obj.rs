@@ -18,7 +18,9 @@ fn beside(file: &Path, name: &str) -> PathBuf {
 
 /// A line for each statement, as `rewrite` gives it from its keyword and the rest. Comments come in any encoding.
 fn statements(path: &Path, mebibytes: u64, rewrite: impl Fn(&str, &str) -> String) -> crate::Result<String> {
-    let (text, mut statement, mut rewritten) = (read_lossily(path, mebibytes)?.0, String::new(), String::new());
+    let text = read_lossily(path, mebibytes)?.0;
+    let mut statement = String::new();
+    let mut rewritten = String::new();
     for line in text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')) {
         statement.push_str(line.trim_end_matches('\\'));
         statement.push(' ');
@@ -60,19 +62,18 @@ fn materials(path: &Path) -> crate::Result<String> {
 
 /// The file that a `map_Kd` names after its options, and the scale and offset that those give.
 fn texture_map(mut rest: &str) -> (&str, Affine2) {
-    let (mut scale, mut offset) = (Vec2::ONE, Vec2::ZERO);
+    let mut scale = Vec2::ONE;
+    let mut offset = Vec2::ZERO;
     while let Some((option, after)) = rest.split_once(char::is_whitespace).filter(|_| rest.starts_with('-')) {
         rest = after.trim_start();
-        let (mut values, most) = (
-            Vec::new(),
-            if ["-o", "-s", "-t"].contains(&option) {
-                3
-            } else if option == "-mm" {
-                2
-            } else {
-                1
-            },
-        );
+        let mut values = Vec::new();
+        let most = if ["-o", "-s", "-t"].contains(&option) {
+            3
+        } else if option == "-mm" {
+            2
+        } else {
+            1
+        };
         // Every option has one value, and the further ones are numbers that may be left out.
         while let Some((word, after)) = rest.split_once(char::is_whitespace).filter(|_| values.len() < most) {
             if !values.is_empty() && word.parse::<f32>().is_err() {
@@ -109,7 +110,8 @@ pub fn read(path: &Path) -> Result<Mesh, Cause> {
         return Err(format!("its materials cannot be read ({cause})").into());
     }
 
-    let (mut mesh, mut paints) = (Mesh::default(), Vec::new());
+    let mut mesh = Mesh::default();
+    let mut paints = Vec::new();
     for material in materials.unwrap_or_default() {
         let Some((name, mapping)) = material.diffuse_texture.as_deref().map(texture_map) else {
             paints.push((material.diffuse.unwrap_or(GREY), None, Affine2::IDENTITY));
@@ -127,7 +129,8 @@ pub fn read(path: &Path) -> Result<Mesh, Cause> {
         let (paint, texture, mapping) = painted.unwrap_or((GREY, None, Affine2::IDENTITY));
         let tints = part.vertex_color.as_chunks::<3>().0;
         let on_texture = |&place: &[f32; 2]| vec2(0.0, 1.0) + vec2(1.0, -1.0) * mapping.transform_point2(place.into());
-        let (positions, coordinates) = (part.positions.as_chunks::<3>().0, part.texcoords.as_chunks::<2>().0);
+        let positions = part.positions.as_chunks::<3>().0;
+        let coordinates = part.texcoords.as_chunks::<2>().0;
         for three in part.indices.as_chunks::<3>().0.iter().map(|three| three.map(|index| index as usize)) {
             let encoded =
                 three.iter().map(|&index| Vec3::from(*tints.get(index).unwrap_or(&paint))).sum::<Vec3>() / 3.0;

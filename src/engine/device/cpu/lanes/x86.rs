@@ -56,7 +56,8 @@ lanes! {
     fn load_bf16(values: *const u16) -> Self = floats512(_mm512_cvtepu16_epi32(_mm256_loadu_si256(values.cast()))).low();
     fn store_bf16(self, values: *mut u16) = {
         let odd = _mm512_and_si512(_mm512_srli_epi32::<16>(bits512(self)), _mm512_set1_epi32(1));
-        let (half, is_number) = (_mm512_add_epi32(odd, _mm512_set1_epi32(0x7fff)), _mm512_cmp_ps_mask::<_CMP_ORD_Q>(self, self));
+        let half = _mm512_add_epi32(odd, _mm512_set1_epi32(0x7fff));
+let is_number = _mm512_cmp_ps_mask::<_CMP_ORD_Q>(self, self);
         let rounded = _mm512_mask_add_epi32(_mm512_set1_epi32(-1), is_number, bits512(self), half);
         _mm256_storeu_si256(values.cast(), _mm512_cvtepi32_epi16(_mm512_srli_epi32::<16>(rounded)))
     };

@@ -45,7 +45,8 @@ pub mod x86 {
 
 #[inline(always)]
 unsafe fn multiply<L: Lanes, const VECTORS: usize, const R: usize, const STEP: usize, const WORD: u8>(tile: &Tile<'_>) {
-    let (columns, mut upcoming) = (VECTORS * L::WIDTH, tile.upcoming);
+    let columns = VECTORS * L::WIDTH;
+    let mut upcoming = tile.upcoming;
     // What the finish touches arrives while the sums are made.
     let line_bytes = columns
         * if WORD == SINGLE {
@@ -66,8 +67,10 @@ unsafe fn multiply<L: Lanes, const VECTORS: usize, const R: usize, const STEP: u
     unsafe {
         let mut sums = [[L::zero(); VECTORS]; R];
         for segment in tile.segments {
-            let (rows, panel) = (segment.rows, tile.panel.add(segment.panel_depth * columns));
-            let (unrolled, at_once) = (segment.depth / 4 * 4, if WORD == SMALL_QUADS { 2 } else { 1 });
+            let rows = segment.rows;
+            let panel = tile.panel.add(segment.panel_depth * columns);
+            let unrolled = segment.depth / 4 * 4;
+            let at_once = if WORD == SMALL_QUADS { 2 } else { 1 };
             let mut d = 0;
             while d < unrolled {
                 prefetch(upcoming[0]);
@@ -85,7 +88,8 @@ unsafe fn multiply<L: Lanes, const VECTORS: usize, const R: usize, const STEP: u
                 d += at_once;
             }
         }
-        let (finish, offsets) = (tile.finish, tile.offsets);
+        let finish = tile.finish;
+        let offsets = tile.offsets;
         match (WORD, finish.dtype) {
             (SMALL_QUADS | NATIVE_QUAD, _) => finish_bytes(sums, finish, offsets),
             (WIDENED_PAIR | NATIVE_PAIR, DType::Bf16) => finish_floats::<L, VECTORS, R, true>(sums, finish, offsets),

@@ -88,7 +88,8 @@ impl Descriptor {
 
     /// Reads into `values`, which must be laid out as `element_type`, and returns how many elements the attribute has.
     fn read<T>(&self, name: Name, element_type: Type, values: &mut [T]) -> Result<usize> {
-        let (mut count, target) = (0, if values.is_empty() { null_mut() } else { values.as_mut_ptr().cast() });
+        let mut count = 0;
+        let target = if values.is_empty() { null_mut() } else { values.as_mut_ptr().cast() };
         // SAFETY: cuDNN writes at most as many elements as the slice has.
         check(name, unsafe {
             sys::cudnnBackendGetAttribute(self.raw, name, element_type, values.len() as i64, &mut count, target)

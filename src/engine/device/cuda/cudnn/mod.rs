@@ -161,7 +161,8 @@ impl Planner {
         if let Site::Handle(handle) = self.site {
             graph = graph.with(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, &[handle])?;
         }
-        let (graph, can_compile) = (graph.finalize()?, libraries::cudnn()?.can_compile);
+        let graph = graph.finalize()?;
+        let can_compile = libraries::cudnn()?.can_compile;
         let candidates = |mode| {
             let usable = |(_, engine): &(_, Engine)| {
                 engine.is_exact(convolution) && (can_compile || !engine.compiled_at_run_time)

@@ -42,9 +42,11 @@ pub struct Epilogue<'a, T> {
 
 impl Direct {
     pub fn new(window: Window, isa: Isa) -> Self {
-        let (columns, per_word, channels) =
-            (tile::columns(isa), per_word(window.geometry.dtype), window.target.channels);
-        let (depth, tap_depth) = (window.patch_length().div_ceil(per_word), window.source.channels / per_word);
+        let columns = tile::columns(isa);
+        let per_word = per_word(window.geometry.dtype);
+        let channels = window.target.channels;
+        let depth = window.patch_length().div_ceil(per_word);
+        let tap_depth = window.source.channels / per_word;
         let whole_words = window.source.channels.is_multiple_of(per_word);
         let line_depth = if whole_words && !window.backward { window.geometry.kernel * tap_depth } else { 0 };
         let gathered = tap_depth < 8 || !whole_words;
@@ -82,10 +84,13 @@ impl Direct {
     }
 
     fn walk(&self, phase: usize) -> Walk {
-        let (step, target, geometry) = (self.phase_step(), self.window.target, self.window.geometry);
-        let (top, left) = (phase / step, phase % step);
-        let (height, width) =
-            (target.height.saturating_sub(top).div_ceil(step), target.width.saturating_sub(left).div_ceil(step));
+        let step = self.phase_step();
+        let target = self.window.target;
+        let geometry = self.window.geometry;
+        let top = phase / step;
+        let left = phase % step;
+        let height = target.height.saturating_sub(top).div_ceil(step);
+        let width = target.width.saturating_sub(left).div_ceil(step);
         let mostly_border = geometry.padding > 0 && height * width <= 256 && geometry.batch >= ROWS;
         Walk { batch: geometry.batch, height, width, step, top, left, abreast: if mostly_border { ROWS } else { 1 } }
     }
@@ -104,13 +109,15 @@ impl Direct {
     /// Away from the border, the taps of a filter row are neighbours in memory, and so one segment.
     #[inline(always)]
     fn point_at_lines<T>(&self, source: &[T], pixels: &[Pixel; ROWS], segments: &mut [Segment]) -> Option<usize> {
-        let (geometry, map) = (self.window.geometry, self.window.source);
+        let geometry = self.window.geometry;
+        let map = self.window.source;
         let corner = |position: usize, side: usize| {
             (position * geometry.stride).checked_sub(geometry.padding).filter(|start| start + geometry.kernel <= side)
         };
         let mut rows = [null::<T>(); ROWS];
         for (row, &pixel) in rows.iter_mut().zip(pixels) {
-            let (y, x) = (corner(pixel.y, map.height)?, corner(pixel.x, map.width)?);
+            let y = corner(pixel.y, map.height)?;
+            let x = corner(pixel.x, map.width)?;
             *row = source[map.offset(Pixel { y, x, ..pixel })..].as_ptr();
         }
         for (r, segment) in segments[..geometry.kernel].iter_mut().enumerate() {
@@ -123,7 +130,9 @@ impl Direct {
     /// Writes a segment for each tap that is not all padding, and returns how many there are.
     #[inline(always)]
     fn point_at_taps<T>(&self, source: &[T], pixels: &[Pixel; ROWS], zeros: &[f32], segments: &mut [Segment]) -> usize {
-        let (window, kernel, mut count) = (&self.window, self.window.geometry.kernel, 0);
+        let window = &self.window;
+        let kernel = self.window.geometry.kernel;
+        let mut count = 0;
         for r in 0..kernel {
             let mut starts = [None; ROWS];
             for (start, &pixel) in starts.iter_mut().zip(pixels) {
@@ -132,11 +141,13 @@ impl Direct {
                     .map(|y| window.source.offset(Pixel { y, x: 0, ..pixel }));
             }
             for s in 0..kernel {
-                let (mut rows, mut any) = ([zeros.as_ptr(); ROWS], false);
+                let mut rows = [zeros.as_ptr(); ROWS];
+                let mut any = false;
                 for ((row, start), pixel) in rows.iter_mut().zip(starts).zip(pixels) {
                     if let (Some(start), Some(x)) = (start, window.along(pixel.x, s, window.source.width)) {
                         let channels = window.source.channels;
-                        (*row, any) = (source[start + x * channels..][..channels].as_ptr().cast(), true);
+                        *row = source[start + x * channels..][..channels].as_ptr().cast();
+                        any = true;
                     }
                 }
                 segments[count] =
@@ -160,15 +171,21 @@ impl Direct {
     /// Convolves input 0 with the panels of input 1, into output 0.
     pub fn run<T: Element>(&self, call: &mut Call<'_>, epilogue: &Epilogue<'_, T>) {
         let &Self { window, columns, depth, task_pixels, task_channels, block_pixels, .. } = self;
-        let (source, panels, target) = (call.input::<T>(0), call.input::<f32>(1), call.output::<T>(0));
+        let source = call.input::<T>(0);
+        let panels = call.input::<f32>(1);
+        let target = call.output::<T>(0);
         assert!(epilogue.addend.is_none_or(|addend| addend.len() == target.len()));
-        let (target, kernels) = (Shared::new(target), Kernels::new(call.isa(), T::DTYPE));
-        let (taps, phases) = (window.geometry.taps(), self.phase_step().pow(2));
-        let (groups, scratch_lengths) = (window.target.channels.div_ceil(task_channels), self.scratch_lengths());
+        let target = Shared::new(target);
+        let kernels = Kernels::new(call.isa(), T::DTYPE);
+        let taps = window.geometry.taps();
+        let phases = self.phase_step().pow(2);
+        let groups = window.target.channels.div_ceil(task_channels);
+        let scratch_lengths = self.scratch_lengths();
         let task_count = self.walk(0).length().div_ceil(task_pixels) * phases * groups;
 
         parallel!(call, tasks(task_count), |task, (), scratch| {
-            let (walk, first_pixel) = (self.walk(task / groups % phases), task / groups / phases * task_pixels);
+            let walk = self.walk(task / groups % phases);
+            let first_pixel = task / groups / phases * task_pixels;
             let mut remaining = walk.length().saturating_sub(first_pixel).min(task_pixels);
             if remaining == 0 {
                 return;
@@ -178,15 +195,16 @@ impl Direct {
             let [segments, patches, zeros, spare] = carve(scratch, scratch_lengths);
             let segments: &mut [Segment] = bytemuck::cast_slice_mut(segments);
             zeros.fill(0.0);
-            let (mut walk, mut tiles) = (walk.starting_at(first_pixel), [Rows::default(); MAX_TILES]);
+            let mut walk = walk.starting_at(first_pixel);
+            let mut tiles = [Rows::default(); MAX_TILES];
 
             while remaining > 0 {
                 let block = remaining.min(block_pixels);
                 let tiles = &mut tiles[..block.div_ceil(ROWS)];
                 remaining -= block;
                 for (index, (rows, range)) in tiles.iter_mut().zip(tile::cut(block)).enumerate() {
-                    let (mut pixels, segments) =
-                        ([Pixel { image: 0, y: 0, x: 0 }; ROWS], row_mut(segments, index, taps));
+                    let mut pixels = [Pixel { image: 0, y: 0, x: 0 }; ROWS];
+                    let segments = row_mut(segments, index, taps);
                     pixels[..range.len()].iter_mut().zip(&mut walk).for_each(|(slot, pixel)| *slot = pixel);
                     (range.len()..ROWS).for_each(|spare| pixels[spare] = pixels[spare - 1]);
                     let lines = if self.line_depth > 0 { self.point_at_lines(source, &pixels, segments) } else { None };
@@ -202,8 +220,8 @@ impl Direct {
                     *rows = Rows { count: range.len(), segment_count, offsets };
                 }
                 for first in channels.clone().step_by(columns) {
-                    let (panel, used) =
-                        (&panels[first * depth..][..depth * columns], columns.min(channels.end - first));
+                    let panel = &panels[first * depth..][..depth * columns];
+                    let used = columns.min(channels.end - first);
                     let by_column =
                         |values: Option<&[f32]>| values.map_or(null(), |values| values[first..][..columns].as_ptr());
                     let finish = Finish {
@@ -254,8 +272,10 @@ struct Rows {
 /// # Safety
 /// As for [`Multiply`], for those columns.
 unsafe fn multiply_partly(multiply: Multiply, tile: &Tile<'_>, used: usize, spare: &mut [f32]) {
-    let (Finish { target, addend, .. }, bytes) = (tile.finish, used * tile.finish.dtype.size());
-    let (offsets, spare) = (std::array::from_fn(|row| row * (4 * spare.len() / ROWS)), spare.as_mut_ptr().cast::<u8>());
+    let Finish { target, addend, .. } = tile.finish;
+    let bytes = used * tile.finish.dtype.size();
+    let offsets = std::array::from_fn(|row| row * (4 * spare.len() / ROWS));
+    let spare = spare.as_mut_ptr().cast::<u8>();
     let places = || offsets.iter().zip(tile.offsets);
     let finish = Finish { target: spare, addend: if addend.is_null() { addend } else { spare }, ..tile.finish };
     // SAFETY: the caller's promise, and each of `spare`'s rows holds a panel's columns.

@@ -22,9 +22,10 @@ struct Blocking {
 
 impl Blocking {
     fn new(geometry: Geometry) -> Self {
-        let (window, pixels) = (Window::new(geometry, false), geometry.out_pixels());
-        let (block_filters, block_columns) =
-            (even_blocks(geometry.filters, 128, DY_WIDTH), even_blocks(window.patch_length(), 256, 64));
+        let window = Window::new(geometry, false);
+        let pixels = geometry.out_pixels();
+        let block_filters = even_blocks(geometry.filters, 128, DY_WIDTH);
+        let block_columns = even_blocks(window.patch_length(), 256, 64);
         let blocks = geometry.filters.div_ceil(block_filters) * window.patch_length().div_ceil(block_columns);
         let shares = 32_usize.div_ceil(blocks).min(pixels.div_ceil(1024));
         let share_pixels = pixels.div_ceil(shares).next_multiple_of(2 * SLAB);
@@ -41,7 +42,8 @@ impl Blocking {
 
     /// Packed `dy`, packed patches, sums, and one line of either.
     fn scratch_lengths(&self) -> [usize; 4] {
-        let (filters, columns) = (self.block_filters, self.block_columns);
+        let filters = self.block_filters;
+        let columns = self.block_columns;
         [filters * PANEL_DEPTH, columns * PANEL_DEPTH, filters * self.sums_stride(), filters.max(columns)]
             .map(|n| n.next_multiple_of(16))
     }
@@ -55,7 +57,8 @@ impl OnCpu for ConvFilterGrad {
     }
 
     fn run(&self, call: &mut Call<'_>) {
-        let (blocking, dfilter) = (Blocking::new(self.0), call.output::<f32>(0));
+        let blocking = Blocking::new(self.0);
+        let dfilter = call.output::<f32>(0);
         if blocking.shares == 1 {
             return with_float!(self.0.dtype, T => sum_shares::<T>(call, &blocking, dfilter));
         }
@@ -74,11 +77,16 @@ impl OnCpu for ConvFilterGrad {
 /// Writes each share's gradient, one filter after another.
 fn sum_shares<T: Float>(call: &mut Call<'_>, blocking: &Blocking, shares: &mut [f32]) {
     let &Blocking { window, block_filters, block_columns, share_pixels, .. } = blocking;
-    let (dy, x, shares) = (call.input::<T>(0), call.input::<T>(1), Shared::new(shares));
-    let (kernels, width) = (Kernels::strided::<DY_WIDTH>(call.isa(), T::DTYPE), tile::columns(call.isa()));
-    let (geometry, patch_length, per_word) = (window.geometry, window.patch_length(), per_word(T::DTYPE));
-    let (filter_blocks, column_blocks) =
-        (geometry.filters.div_ceil(block_filters), patch_length.div_ceil(block_columns));
+    let dy = call.input::<T>(0);
+    let x = call.input::<T>(1);
+    let shares = Shared::new(shares);
+    let kernels = Kernels::strided::<DY_WIDTH>(call.isa(), T::DTYPE);
+    let width = tile::columns(call.isa());
+    let geometry = window.geometry;
+    let patch_length = window.patch_length();
+    let per_word = per_word(T::DTYPE);
+    let filter_blocks = geometry.filters.div_ceil(block_filters);
+    let column_blocks = patch_length.div_ceil(block_columns);
     let sums_stride = blocking.sums_stride();
     // `dy` is packed as the patches of a 1×1 convolution of it.
     let dy_window =
@@ -86,17 +94,17 @@ fn sum_shares<T: Float>(call: &mut Call<'_>, blocking: &Blocking, shares: &mut [
 
     parallel!(call, tasks(blocking.shares * filter_blocks * column_blocks), |task, (), scratch| {
         let share = task / column_blocks / filter_blocks;
-        let (first_filter, first_column) =
-            (task / column_blocks % filter_blocks * block_filters, task % column_blocks * block_columns);
-        let (filters, columns) =
-            (block_filters.min(geometry.filters - first_filter), block_columns.min(patch_length - first_column));
+        let first_filter = task / column_blocks % filter_blocks * block_filters;
+        let first_column = task % column_blocks * block_columns;
+        let filters = block_filters.min(geometry.filters - first_filter);
+        let columns = block_columns.min(patch_length - first_column);
         let [packed_dy, packed_x, sums, line] = carve(scratch, blocking.scratch_lengths());
-        let (start, end) = (share * share_pixels, geometry.out_pixels().min((share + 1) * share_pixels));
+        let start = share * share_pixels;
+        let end = geometry.out_pixels().min((share + 1) * share_pixels);
         for slab in (start..end).step_by(SLAB * per_word) {
             let count = (end - slab).min(SLAB * per_word);
-            let (depth, pixels) = (count.div_ceil(per_word), || {
-                Walk::row_major(geometry.batch, window.target).starting_at(slab).take(count)
-            });
+            let depth = count.div_ceil(per_word);
+            let pixels = || Walk::row_major(geometry.batch, window.target).starting_at(slab).take(count);
             Panels { words: packed_dy, width: DY_WIDTH }.pack(
                 &dy_window,
                 dy,
@@ -112,8 +120,8 @@ fn sum_shares<T: Float>(call: &mut Call<'_>, blocking: &Blocking, shares: &mut [
                     let filter: [usize; ROWS] = std::array::from_fn(|row| (range.start + row).min(range.end - 1));
                     let rows = filter
                         .map(|k| packed_dy.as_ptr().wrapping_add(k / DY_WIDTH * DY_WIDTH * PANEL_DEPTH + k % DY_WIDTH));
-                    let (segments, offsets) =
-                        (&[Segment { rows, panel_depth: 0, depth }], &filter.map(|k| 4 * k * sums_stride));
+                    let segments = &[Segment { rows, panel_depth: 0, depth }];
+                    let offsets = &filter.map(|k| 4 * k * sums_stride);
                     // SAFETY: the filters and the columns are within the block, for which the scratch was measured.
                     unsafe {
                         kernels.for_rows(range.len())(&Tile { segments, panel, offsets, finish, upcoming: [panel; 2] })

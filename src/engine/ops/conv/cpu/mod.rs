@@ -53,12 +53,14 @@ impl OnCpu for PackedConv {
     }
 
     fn run(&self, call: &mut Call<'_>) {
-        let (geometry, norm) = (self.0.geometry, self.0.norm);
+        let geometry = self.0.geometry;
+        let norm = self.0.norm;
         with_float!(geometry.dtype, T => {
-            let (bias, addend) = (norm.map(|_| call.input(2)), norm.filter(|norm| norm.residual).map(|_| call.input(3)));
-            let relu = norm.is_some_and(|norm| norm.relu);
-            convolve::<T>(geometry, false, call, &Epilogue { scale: None, bias, addend, addend_scale: 1.0, relu });
-        });
+                    let bias = norm.map(|_| call.input(2));
+        let addend = norm.filter(|norm| norm.residual).map(|_| call.input(3));
+                    let relu = norm.is_some_and(|norm| norm.relu);
+                    convolve::<T>(geometry, false, call, &Epilogue { scale: None, bias, addend, addend_scale: 1.0, relu });
+                });
     }
 }
 

@@ -52,7 +52,8 @@ impl OnCpu for PackFilter {
 /// Fills `lines` of `columns` words, so that column `k` holds what `words(k, …)` writes, or zeros from `used` on.
 #[inline(always)]
 pub fn transpose(lines: &mut [f32], columns: usize, used: usize, words: impl Fn(usize, &mut [f32])) {
-    let (depth, mut rows) = (lines.len() / columns, [[0.0; STRETCH]; GROUP]);
+    let depth = lines.len() / columns;
+    let mut rows = [[0.0; STRETCH]; GROUP];
     for first in (0..columns).step_by(GROUP) {
         for (k, row) in (first..).zip(&mut rows) {
             if k < used { words(k, &mut row[..depth]) } else { row.fill(0.0) }
@@ -65,7 +66,9 @@ pub fn transpose(lines: &mut [f32], columns: usize, used: usize, words: impl Fn(
 
 /// A task is one panel.
 fn pack<T: Float>(op: &PackFilter, call: &mut Call<'_>, scale: impl Fn(usize) -> f32 + Sync) {
-    let (filter, columns, length) = (call.input::<f32>(0), tile::columns(call.isa()), op.taps * op.channels);
+    let filter = call.input::<f32>(0);
+    let columns = tile::columns(call.isa());
+    let length = op.taps * op.channels;
     let panels = chunks(call.output::<f32>(0), op.panel_shape(columns)[1] * columns);
     parallel!(call, panels, |task, panel, _| {
         let first = task * columns;
@@ -77,7 +80,8 @@ fn pack<T: Float>(op: &PackFilter, call: &mut Call<'_>, scale: impl Fn(usize) ->
                 #[inline(always)]
                 |k, words| {
                     let weights = &row(filter, first + k, length)[stretch * STRETCH * per_word(T::DTYPE)..];
-                    let (values, scale) = (bytemuck::cast_slice_mut::<f32, T>(words), scale(first + k));
+                    let values = bytemuck::cast_slice_mut::<f32, T>(words);
+                    let scale = scale(first + k);
                     values.last_mut().into_iter().for_each(|odd_one| *odd_one = T::zeroed());
                     values.iter_mut().zip(weights).for_each(|(value, weight)| *value = T::narrow(weight * scale));
                 },
@@ -87,19 +91,22 @@ fn pack<T: Float>(op: &PackFilter, call: &mut Call<'_>, scale: impl Fn(usize) ->
 }
 
 fn pack_transposed<T: Float>(op: &PackFilter, call: &mut Call<'_>) {
-    let (filter, columns) = (call.input::<f32>(0), tile::columns(call.isa()));
+    let filter = call.input::<f32>(0);
+    let columns = tile::columns(call.isa());
     let panels = chunks(call.output::<f32>(0), op.panel_shape(columns)[1] * columns);
     parallel!(call, panels, |task, panel, _| {
         // Worked out in here it is a constant; captured, it would cost a division for each weight.
-        let (per_word, first, panel) = (per_word(T::DTYPE), task * columns, bytemuck::cast_slice_mut::<f32, T>(panel));
+        let per_word = per_word(T::DTYPE);
+        let first = task * columns;
+        let panel = bytemuck::cast_slice_mut::<f32, T>(panel);
         let used = columns.min(op.channels - first);
         if used < columns || !(op.taps * op.filters).is_multiple_of(per_word) {
             panel.fill(T::zeroed());
         }
         for k in 0..op.filters {
             for tap in 0..op.taps {
-                let (value, weights) =
-                    (tap * op.filters + k, &row(filter, k * op.taps + tap, op.channels)[first..][..used]);
+                let value = tap * op.filters + k;
+                let weights = &row(filter, k * op.taps + tap, op.channels)[first..][..used];
                 let line = panel[value / per_word * per_word * columns + value % per_word..].chunks_mut(per_word);
                 line.zip(weights).for_each(|(word, &weight)| word[0] = T::narrow(weight));
             }
@@ -115,14 +122,19 @@ fn transform<T: Float, const M: usize, const N: usize>(
 ) where
     Minimal: Transforms<M, N>,
 {
-    let (filter, columns, (target, source)) = (call.input::<f32>(0), tile::columns(call.isa()), op.target_and_source());
-    let (packed, stretches, position_length) =
-        (Shared::new(call.output::<f32>(0)), source.div_ceil(STRETCH), target.next_multiple_of(columns) * source);
+    let filter = call.input::<f32>(0);
+    let columns = tile::columns(call.isa());
+    let (target, source) = op.target_and_source();
+    let packed = Shared::new(call.output::<f32>(0));
+    let stretches = source.div_ceil(STRETCH);
+    let position_length = target.next_multiple_of(columns) * source;
     parallel!(call, tasks(target.div_ceil(columns) * stretches), |task, (), taps| {
-        let (first, start) = (task / stretches * columns, task % stretches * STRETCH);
+        let first = task / stretches * columns;
+        let start = task % stretches * STRETCH;
         let length = STRETCH.min(source - start) * columns;
         for tap in 0..9 {
-            let (lines, rounded) = (row_mut(taps, tap, length), |weight: f32| T::narrow(weight).widen());
+            let lines = row_mut(taps, tap, length);
+            let rounded = |weight: f32| T::narrow(weight).widen();
             if op.transposed {
                 // The input's gradient is a convolution with the filter turned half round.
                 for (k, line) in (start..).zip(lines.chunks_exact_mut(columns)) {
@@ -138,13 +150,15 @@ fn transform<T: Float, const M: usize, const N: usize>(
                     target - first,
                     #[inline(always)]
                     |k, words| {
-                        let (weights, scale) = (&row(filter, 9 * (first + k) + tap, source)[start..], scale(first + k));
+                        let weights = &row(filter, 9 * (first + k) + tap, source)[start..];
+                        let scale = scale(first + k);
                         words.iter_mut().zip(weights).for_each(|(word, weight)| *word = rounded(weight * scale));
                     },
                 );
             }
         }
-        let (taps, place) = (taps.as_chunks::<GROUP>().0, first * source + start * columns);
+        let taps = taps.as_chunks::<GROUP>().0;
+        let place = first * source + start * columns;
         for group in 0..length / GROUP {
             both_axes(
                 #[inline(always)]

@@ -10,9 +10,11 @@ const PIECE: usize = 1 << 14;
 
 impl OnCpu for Quantize {
     fn run(&self, call: &mut Call<'_>) {
-        let (x, y) = (call.input::<f32>(0), call.output::<u8>(0));
+        let x = call.input::<f32>(0);
+        let y = call.output::<u8>(0);
         parallel!(call, chunks(y, PIECE), |task, y, _| {
-            let (factor, zero) = (self.scale.step.recip(), self.scale.zero());
+            let factor = self.scale.step.recip();
+            let zero = self.scale.zero();
             y.iter_mut().zip(&x[task * PIECE..]).for_each(|(y, x)| *y = to_byte(x * factor + zero));
         });
     }
@@ -20,9 +22,11 @@ impl OnCpu for Quantize {
 
 impl OnCpu for Dequantize {
     fn run(&self, call: &mut Call<'_>) {
-        let (x, y) = (call.input::<u8>(0), call.output::<f32>(0));
+        let x = call.input::<u8>(0);
+        let y = call.output::<f32>(0);
         parallel!(call, chunks(y, PIECE), |task, y, _| {
-            let (step, zero) = (self.scale.step, self.scale.zero());
+            let step = self.scale.step;
+            let zero = self.scale.zero();
             y.iter_mut().zip(&x[task * PIECE..]).for_each(|(y, &x)| *y = (f32::from(x) - zero) * step);
         });
     }
@@ -31,15 +35,16 @@ impl OnCpu for Dequantize {
 impl OnCpu for PackQuantized {
     fn run(&self, call: &mut Call<'_>) {
         let [filter, steps, affine, running] = std::array::from_fn(|index| call.input::<f32>(index));
-        let (columns, [scales, biases]) = (tile::columns(call.isa()), [1, 2].map(|index| call.output::<f32>(index)));
+        let columns = tile::columns(call.isa());
+        let [scales, biases] = [1, 2].map(|index| call.output::<f32>(index));
         let Self { filters, length, scales: units } = *self;
         let offset = units.offset();
         scales.fill(0.0);
         biases.fill(0.0);
         for k in 0..filters {
             let (scale, shift) = frozen_scale_and_shift(affine, running, k);
-            (scales[k], biases[k]) =
-                (units.input.step * steps[k] * scale / units.output.step, shift / units.output.step + offset);
+            scales[k] = units.input.step * steps[k] * scale / units.output.step;
+            biases[k] = shift / units.output.step + offset;
         }
         let panels = chunks(call.output::<f32>(0), length / 4 * columns);
         parallel!(call, panels, |task, panel, _| {
@@ -51,8 +56,8 @@ impl OnCpu for PackQuantized {
                     filters - first,
                     #[inline(always)]
                     |k, words| {
-                        let (weights, step) =
-                            (&row(filter, first + k, length)[4 * stretch * STRETCH..], steps[first + k]);
+                        let weights = &row(filter, first + k, length)[4 * stretch * STRETCH..];
+                        let step = steps[first + k];
                         bytemuck::cast_slice_mut::<f32, i8>(words)
                             .iter_mut()
                             .zip(weights)
@@ -70,8 +75,9 @@ impl OnCpu for PackedQuantizedConv {
     }
 
     fn run(&self, call: &mut Call<'_>) {
-        let (scale, bias, addend) =
-            (Some(call.input(2)), Some(call.input(3)), self.0.scales.residual.map(|_| call.input(4)));
+        let scale = Some(call.input(2));
+        let bias = Some(call.input(3));
+        let addend = self.0.scales.residual.map(|_| call.input(4));
         let epilogue =
             Epilogue::<u8> { scale, bias, addend, addend_scale: self.0.scales.residual_factor(), relu: false };
         Direct::new(Window::new(self.0.geometry, false), call.isa()).run(call, &epilogue);

@@ -33,8 +33,9 @@ impl Panels<'_> {
         columns: Range<usize>,
         spare: &mut [f32],
     ) {
-        let (channels, kernel, padded) =
-            (window.source.channels, window.geometry.kernel, columns.len().next_multiple_of(self.width));
+        let channels = window.source.channels;
+        let kernel = window.geometry.kernel;
+        let padded = columns.len().next_multiple_of(self.width);
         let spare: &mut [T] = bytemuck::cast_slice_mut(&mut spare[..padded]);
         let in_place = channels.is_multiple_of(DY_WIDTH) && padded == columns.len();
         let first_tap =
@@ -53,7 +54,8 @@ impl Panels<'_> {
                 self.put(line, 0, &spare[..padded], &spare[spare.len() - padded..]);
                 continue;
             }
-            let ((mut r, mut s, mut channel), mut column) = (first_tap, 0);
+            let (mut r, mut s, mut channel) = first_tap;
+            let mut column = 0;
             while column < padded {
                 let length = (channels - channel).min(padded - column);
                 let mut values = [&spare[..length]; 2];
@@ -68,7 +70,8 @@ impl Panels<'_> {
                 }
                 self.put(line, column, values[0], values[1]);
                 (r, s) = if s + 1 < kernel { (r, s + 1) } else { (r + 1, 0) };
-                (channel, column) = (0, column + length);
+                channel = 0;
+                column = column + length;
             }
         }
     }

@@ -70,16 +70,23 @@ const BB: f32 = B * B;
 impl Transforms<4, 6> for Minimal {
     #[inline(always)]
     fn input(d: [Group; 6]) -> [Group; 6] {
-        let (even_a, odd_a) = (d[4] - d[2] * BB, (d[3] - d[1] * BB) * A);
-        let (even_b, odd_b) = (d[4] - d[2] * AA, (d[3] - d[1] * AA) * B);
-        let (first, last) = (d[0] * (AA * BB) - d[2] * (AA + BB) + d[4], d[1] * (AA * BB) - d[3] * (AA + BB) + d[5]);
+        let even_a = d[4] - d[2] * BB;
+        let odd_a = (d[3] - d[1] * BB) * A;
+        let even_b = d[4] - d[2] * AA;
+        let odd_b = (d[3] - d[1] * AA) * B;
+        let first = d[0] * (AA * BB) - d[2] * (AA + BB) + d[4];
+        let last = d[1] * (AA * BB) - d[3] * (AA + BB) + d[5];
         [first, even_a + odd_a, even_a - odd_a, even_b + odd_b, even_b - odd_b, last]
     }
 
     #[inline(always)]
     fn filter(g: [Group; 3]) -> [Group; 6] {
-        let (even_a, odd_a, share_a) = (g[0] + g[2] * AA, g[1] * A, 0.5 / (AA * (AA - BB)));
-        let (even_b, odd_b, share_b) = (g[0] + g[2] * BB, g[1] * B, 0.5 / (BB * (BB - AA)));
+        let even_a = g[0] + g[2] * AA;
+        let odd_a = g[1] * A;
+        let share_a = 0.5 / (AA * (AA - BB));
+        let even_b = g[0] + g[2] * BB;
+        let odd_b = g[1] * B;
+        let share_b = 0.5 / (BB * (BB - AA));
         [
             g[0] * (1.0 / (AA * BB)),
             (even_a + odd_a) * share_a,
@@ -92,7 +99,10 @@ impl Transforms<4, 6> for Minimal {
 
     #[inline(always)]
     fn output(m: [Group; 6]) -> [Group; 4] {
-        let (even_a, odd_a, even_b, odd_b) = (m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]);
+        let even_a = m[1] + m[2];
+        let odd_a = m[1] - m[2];
+        let even_b = m[3] + m[4];
+        let odd_b = m[3] - m[4];
         [
             m[0] + even_a + even_b,
             odd_a * A + odd_b * B,
@@ -109,7 +119,8 @@ pub fn both_axes<const FROM: usize, const TO: usize>(
     load: impl Fn(usize, usize) -> Group,
     mut store: impl FnMut(usize, usize, Group),
 ) {
-    let (mut line, mut halfway) = ([Group::default(); FROM], [[Group::default(); TO]; FROM]);
+    let mut line = [Group::default(); FROM];
+    let mut halfway = [[Group::default(); TO]; FROM];
     for (y, halfway) in halfway.iter_mut().enumerate() {
         for (x, value) in line.iter_mut().enumerate() {
             *value = load(y, x);

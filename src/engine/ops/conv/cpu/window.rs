@@ -68,10 +68,13 @@ impl Window {
     /// Copies `patch.len()` values of a target pixel's patch, starting at value `first`. Padding reads as zero.
     #[inline(always)]
     pub fn gather<T: Element>(&self, source: &[T], pixel: Pixel, first: usize, patch: &mut [T]) {
-        let (Geometry { kernel, stride, padding, .. }, channels) = (self.geometry, self.source.channels);
-        let (end, mut filled) = (first + patch.len(), 0);
+        let Geometry { kernel, stride, padding, .. } = self.geometry;
+        let channels = self.source.channels;
+        let end = first + patch.len();
+        let mut filled = 0;
         let mut copy = |tap: usize, taps: usize, from: Pixel| {
-            let (start, stop) = ((tap * channels).max(first), ((tap + taps) * channels).min(end));
+            let start = (tap * channels).max(first);
+            let stop = ((tap + taps) * channels).min(end);
             if start < stop {
                 let from = self.source.offset(from) + start - tap * channels;
                 zero(&mut patch[filled..start - first]);
@@ -90,8 +93,8 @@ impl Window {
             } else {
                 // The taps of one filter row are neighbours in memory.
                 let left = pixel.x * stride;
-                let (from, to) =
-                    (padding.saturating_sub(left), (self.source.width + padding).saturating_sub(left).min(kernel));
+                let from = padding.saturating_sub(left);
+                let to = (self.source.width + padding).saturating_sub(left).min(kernel);
                 copy(r * kernel + from, to.saturating_sub(from), Pixel { y, x: left + from - padding, ..pixel });
             }
         }
@@ -134,16 +137,19 @@ impl Walk {
     pub fn starting_at(self, start: usize) -> impl Iterator<Item = Pixel> {
         let area = self.height * self.width;
         let mut first_image = start / (area * self.abreast) * self.abreast;
-        let (within, images) = (start - first_image * area, self.abreast.min(self.batch - first_image));
-        let (mut image, mut y, mut x) =
-            (first_image + within % images, within / images / self.width, within / images % self.width);
+        let within = start - first_image * area;
+        let images = self.abreast.min(self.batch - first_image);
+        let mut image = first_image + within % images;
+        let mut y = within / images / self.width;
+        let mut x = within / images % self.width;
         std::iter::repeat_with(move || {
             let pixel = Pixel { image, y: self.top + y * self.step, x: self.left + x * self.step };
             image += 1;
             if image >= self.batch.min(first_image + self.abreast) {
                 (y, x) = if x + 1 < self.width { (y, x + 1) } else { (y + 1, 0) };
                 if y == self.height {
-                    (y, first_image) = (0, image);
+                    y = 0;
+                    first_image = image;
                 }
                 image = first_image;
             }

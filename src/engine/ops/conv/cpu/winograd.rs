@@ -113,8 +113,11 @@ impl Winograd {
     ) where
         Minimal: Transforms<M, N>,
     {
-        let (source, map, transformed) = (call.input::<T>(0), self.window.source, Shared::new(transformed));
-        let (stride, each) = (self.position_lengths()[0], patches_for_a_task(patches));
+        let source = call.input::<T>(0);
+        let map = self.window.source;
+        let transformed = Shared::new(transformed);
+        let stride = self.position_lengths()[0];
+        let each = patches_for_a_task(patches);
         parallel!(call, tasks(patches.len().div_ceil(each)), |task, (), zeros| {
             zeros.fill(0.0);
             for index in task * each..patches.len().min((task + 1) * each) {
@@ -122,7 +125,8 @@ impl Winograd {
                 let mut pixels = [[zeros.as_ptr().cast::<T>(); N]; N];
                 for (down, line) in pixels.iter_mut().enumerate() {
                     for (right, pixel) in line.iter_mut().enumerate() {
-                        let (y, x) = ((corner.y + down).wrapping_sub(1), (corner.x + right).wrapping_sub(1));
+                        let y = (corner.y + down).wrapping_sub(1);
+                        let x = (corner.x + right).wrapping_sub(1);
                         if y < map.height && x < map.width {
                             *pixel = source[map.offset(Pixel { y, x, ..corner })..][..map.channels].as_ptr();
                         }
@@ -148,13 +152,16 @@ impl Winograd {
 
     /// A task is some panels of one position.
     fn multiply(&self, call: &mut Call<'_>, patches: usize, transformed: &[f32], products: &mut [f32]) {
-        let (filter, products, kernels) =
-            (call.input::<f32>(1), Shared::new(products), Kernels::new(call.isa(), DType::F32));
-        let (([depth, width], [source_stride, product_stride]), columns) =
-            ((self.row_lengths(), self.position_lengths()), self.columns);
+        let filter = call.input::<f32>(1);
+        let products = Shared::new(products);
+        let kernels = Kernels::new(call.isa(), DType::F32);
+        let [depth, width] = self.row_lengths();
+        let [source_stride, product_stride] = self.position_lengths();
+        let columns = self.columns;
         let groups = width.div_ceil(256);
         parallel!(call, tasks(self.positions() * groups), |task, (), _| {
-            let (position, first) = (task / groups, task % groups * 256);
+            let position = task / groups;
+            let first = task % groups * 256;
             for column in (first..width.min(first + 256)).step_by(columns) {
                 let panel = &filter[(position * width + column) * depth..][..columns * depth];
                 let finish = Finish::sums(products.pointer(position * product_stride + column), false);
@@ -167,8 +174,8 @@ impl Winograd {
                         true => [ahead(4 * index * depth), rows[ROWS - 1].wrapping_add(depth)],
                         false => [ahead(12 * index * depth), ahead((12 * index + 4) * depth)],
                     };
-                    let (segments, offsets) =
-                        (&[Segment { rows, panel_depth: 0, depth }], &patch.map(|patch| 4 * patch * width));
+                    let segments = &[Segment { rows, panel_depth: 0, depth }];
+                    let offsets = &patch.map(|patch| 4 * patch * width);
                     // SAFETY: the patches are within the round, and no other task has these columns of this position.
                     unsafe {
                         kernels.for_rows(range.len())(&Tile {
@@ -195,15 +202,22 @@ impl Winograd {
         Minimal: Transforms<M, N>,
     {
         assert!(epilogue.addend.is_none_or(|addend| addend.len() == target.len()));
-        let (map, target, each) = (self.window.target, Shared::new(target), patches_for_a_task(patches));
-        let (width, stride) = (self.row_lengths()[1], self.position_lengths()[1]);
+        let map = self.window.target;
+        let target = Shared::new(target);
+        let each = patches_for_a_task(patches);
+        let width = self.row_lengths()[1];
+        let stride = self.position_lengths()[1];
         parallel!(call, tasks(patches.len().div_ceil(each)), |task, (), _| {
-            let (addend, rectify) = (epilogue.addend.map(<[T]>::as_ptr), epilogue.relu);
+            let addend = epilogue.addend.map(<[T]>::as_ptr);
+            let rectify = epilogue.relu;
             for index in task * each..patches.len().min((task + 1) * each) {
                 let corner = self.corner(patches.start + index);
-                let (height, length, start) = (map.height - corner.y, map.width - corner.x, map.offset(corner));
+                let height = map.height - corner.y;
+                let length = map.width - corner.x;
+                let start = map.offset(corner);
                 for c in (0..map.channels).step_by(GROUP) {
-                    let (sums, results) = (products[index * width + c..].as_ptr(), target.pointer(start + c));
+                    let sums = products[index * width + c..].as_ptr();
+                    let results = target.pointer(start + c);
                     // SAFETY: the sums are within the round, and the pixels within the map. No other task has them.
                     unsafe {
                         let bias = epilogue.bias.map_or(Group::default(), |bias| load(bias[c..][..GROUP].as_ptr()));
