@@ -1,10 +1,11 @@
 //! Criterion benchmarks of each fused kernel, the convolutions and whole models, on whichever device is present.
 
-use c2net::bench::{Work, Workload};
+use c2net::bench::{Feed, Task, Work, Workload};
 use c2net::check::{Case, model_cases};
-use c2net::classifier::{DeviceChoice, Kernels, TuningFile};
 use c2net::engine::Device;
-use c2net::models::{Architecture, Backbone, Model, Precision};
+use c2net::engine::device::cpu::cores;
+use c2net::inference::{DeviceChoice, Kernels, TuningFile};
+use c2net::models::{Architecture, Backbone, Classifier, Precision};
 use criterion::{Criterion, Throughput};
 use std::time::Duration;
 
@@ -27,7 +28,7 @@ fn bench_case(criterion: &mut Criterion, device: &Device, number: usize, case: &
 }
 
 fn main() -> c2net::Result<()> {
-    let cpu = Device::cpu(std::thread::available_parallelism().map_or(1, usize::from))?;
+    let cpu = Device::cpu(cores())?;
     let device = DeviceChoice::Auto.open(cpu, TuningFile::options(), Kernels::Cudnn)?.device;
     let dtype = Precision::Auto.for_training(&device)?;
     let batch = if device.is_cuda() { 16 } else { 1 };
@@ -48,13 +49,13 @@ fn main() -> c2net::Result<()> {
     let mut group = criterion.benchmark_group("models");
     group.throughput(Throughput::Elements(batch as u64));
     for (backbone, size) in [(Backbone::Resnet18, 128), (Backbone::Resnet50, 224)] {
-        let model = Model::patterned(Architecture::numbered(23, backbone, size), &device, 0)?;
+        let model = || Classifier::patterned(Architecture::numbered(23, backbone, size), &device, 0).unwrap();
         for work in [Work::Inference, Work::Training, Work::Head] {
+            let task = Task { work, feed: Feed::Host, precision: Precision::Auto, batch, threads: cores() };
             let mut workload = None;
             group.bench_function(format!("{backbone}/{work:?}"), |bencher| {
-                let workload =
-                    workload.get_or_insert_with(|| Workload::new(&model, work, Precision::Auto, batch).unwrap());
-                bencher.iter(|| workload.run().unwrap());
+                let workload = workload.get_or_insert_with(|| Workload::new(model(), &task).unwrap());
+                bencher.iter(|| workload.run(0).unwrap());
             });
         }
     }

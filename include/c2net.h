@@ -46,6 +46,7 @@ enum c2net_box_status
   : uint32_t
 #endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
  {
+  // It has a class.
   C2NET_BOX_STATUS_ANSWERED = 0,
   // A number is not finite, or the width or height is not above zero.
   C2NET_BOX_STATUS_INVALID = 1,
@@ -70,18 +71,33 @@ typedef uint32_t c2net_box_status;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
-// 16-bit samples are in the processor's byte order.
+// How a frame stores its pixels. 16-bit samples are in the processor's byte order.
 enum c2net_pixel_format
 #if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
   : uint32_t
 #endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
  {
+  // One byte.
   C2NET_PIXEL_FORMAT_GREY8 = 1,
+  // Red, green and blue bytes.
   C2NET_PIXEL_FORMAT_RGB8 = 2,
+  // Blue, green and red bytes, as in OpenCV.
   C2NET_PIXEL_FORMAT_BGR8 = 3,
+  // One 16-bit sample.
   C2NET_PIXEL_FORMAT_GREY16 = 4,
+  // Red, green and blue 16-bit samples.
   C2NET_PIXEL_FORMAT_RGB16 = 5,
+  // Blue, green and red 16-bit samples.
   C2NET_PIXEL_FORMAT_BGR16 = 6,
+  // Red, green and blue bytes, and a fourth that is ignored, since cameras leave anything in it.
+  C2NET_PIXEL_FORMAT_RGBA8 = 7,
+  // Blue, green and red bytes, and a fourth that is ignored.
+  C2NET_PIXEL_FORMAT_BGRA8 = 8,
+  // `height` rows of luma bytes, and straight after them half as many rows of U and V pairs, at the same stride. The
+  // colours are BT.601's in the studio range, as OpenCV takes them.
+  C2NET_PIXEL_FORMAT_NV12 = 9,
+  // The same with BT.709's colours, which most HD video has.
+  C2NET_PIXEL_FORMAT_NV12_BT709 = 10,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
@@ -129,9 +145,9 @@ typedef struct c2net_model_info {
 typedef struct c2net_session_options {
   // sizeof(c2net_session_options)
   size_t size;
-  // The most boxes or images in one call, up to 1024. Default: 16.
+  // The most boxes or images that the network takes at once, up to 1024. A call with more is split. Default: 16.
   size_t max_batch;
-  // On the CPU, counting the caller's. Default: one for each core.
+  // The CPU's threads, counting the caller's. With a card they copy and decode. Default: one for each core.
   size_t threads;
   // Three bands of encoded images, counted from 1, that are red, green and blue.
   const uint16_t *bands;
@@ -160,16 +176,23 @@ typedef struct c2net_frame {
 
 // A box in pixels, from the top left corner of its image. Its edges are rounded to the nearest pixel's.
 typedef struct c2net_box {
+  // Its left edge.
   double x;
+  // Its top edge.
   double y;
+  // Its extent to the right.
   double width;
+  // Its extent downwards.
   double height;
 } c2net_box;
 
-// Unless the status is that it was answered, the class is -1 and the scores are NaN.
+// The answer for one box or image. Unless the status is that it was answered, the class is -1 and the scores are NaN.
 typedef struct c2net_answer {
+  // Whether it was answered, or why not.
   c2net_box_status status;
+  // The place of the likeliest class among the model's labels.
   int32_t class_index;
+  // The calibrated probability of that class.
   float probability;
   // From 0 to 1; higher for a ship that is unlike every class.
   float novelty;
@@ -237,15 +260,16 @@ c2net_status c2net_session_new(const struct c2net_model *model,
 // Null is ignored. It waits for work that is still enqueued.
 void c2net_session_release(struct c2net_session *session);
 
-// Classifies `count` boxes of a raw frame, and allocates nothing. A box over the edge is clipped. A bad box has only its
-// own status, and does not fail the call.
+// Classifies `count` boxes of a raw frame. A box over the edge is clipped. A bad box has only its own status, and
+// does not fail the call. It allocates nothing, unless it is larger than any before it: it has more boxes than
+// max_batch, or on a card one box outgrows the room for uploads.
 c2net_status c2net_classify(struct c2net_session *session,
                             const struct c2net_frame *frame,
                             const struct c2net_box *boxes,
                             size_t count,
                             const struct c2net_results *results);
 
-// The first half of c2net_classify. On CUDA it returns once the work is queued, and on the CPU it does the work.
+// The first half of c2net_classify. On CUDA it returns once the last batch is queued, and on the CPU it does the work.
 // Either way the boxes, and a frame in host memory, are free again.
 c2net_status c2net_enqueue(struct c2net_session *session,
                            const struct c2net_frame *frame,

@@ -1,6 +1,7 @@
 // A bias and then a leaky ReLU, or with `logistic` a sigmoid, over [rows][channels]. A thread takes V channels.
 // variants: f32x4 f32x1 bf16x8 bf16x1 f16x8 f16x1
 
+// y = activation(x + bias). It reads x and writes y once.
 KERNEL(256) apply(const T* x, const float* bias, T* y, int rows, int channels, float slope, int logistic) {
     await_inputs();
     GRID_THREADS(pack, rows * (channels / V)) {
@@ -33,6 +34,7 @@ KERNEL(256) apply_gradient(const T* dy, const T* y, T* dx, float* sums, int grou
     }
 }
 
+// A warp totals one channel's sums over the groups.
 KERNEL(256) finish_gradient(const float* sums, float* dbias, int groups, int channels) {
     await_inputs();
     GRID_WARPS(c, channels) {

@@ -1,6 +1,7 @@
 // Ops along the channels of [rows][channels]. A thread takes V elements of the output.
 // variants: f32x4 f32x1 bf16x8 bf16x1 f16x8 f16x1
 
+// Each row of y is a's `channels` and then b's `more`.
 KERNEL(256) join(const T* a, const T* b, T* y, int rows, int channels, int more) {
     await_inputs();
     GRID_THREADS(pack, rows * ((channels + more) / V)) {
@@ -9,11 +10,13 @@ KERNEL(256) join(const T* a, const T* b, T* y, int rows, int channels, int more)
     }
 }
 
+// y is the `length` channels of x from `start`.
 KERNEL(256) part(const T* x, T* y, int rows, int channels, int start, int length) {
     await_inputs();
     GRID_THREADS(pack, rows * (length / V)) store(y + pack * V, load<V>(x + pack * V / length * channels + start + pack * V % length));
 }
 
+// y = x * map, where the map has one value for each row.
 KERNEL(256) weigh(const T* x, const float* map, T* y, int rows, int channels) {
     await_inputs();
     GRID_THREADS(pack, rows * (channels / V)) {
@@ -24,7 +27,7 @@ KERNEL(256) weigh(const T* x, const float* map, T* y, int rows, int channels) {
     }
 }
 
-// Of the products of a and b. A warp takes a row.
+// map[row] is the dot product of the rows of a and b. A warp takes a row.
 KERNEL(256) sums(const T* a, const T* b, float* map, int rows, int channels) {
     await_inputs();
     GRID_WARPS(row, rows) {

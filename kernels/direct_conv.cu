@@ -17,6 +17,7 @@ struct Convolution {
 DEVICE int product(u8 x, signed char weight) { return x * weight; }
 template <class Element> DEVICE float product(Element x, Element weight) { return widen(x) * widen(weight); }
 
+// It moves two operands for every product, so it is bound by the caches.
 KERNEL(256) convolve(const Convolution c) {
     await_inputs();
     GRID_WARPS(i, c.pixels * c.filter_count) {

@@ -10,6 +10,7 @@ template <class From, class To, class Function> DEVICE void map(const From* a, c
     }
 }
 
+// y = value.
 KERNEL(256) fill(T* y, int length, float value) {
     await_inputs();
     Floats<V> values;
@@ -30,11 +31,13 @@ KERNEL(256) convert(const void* x, void* y, int length, float scale, int from_f3
     }
 }
 
+// y = a * a_weight + b * b_weight.
 KERNEL(256) combine(const T* a, const T* b, T* y, int length, float a_weight, float b_weight) {
     await_inputs();
     map(a, b, y, length, [=](float first, float second) { return a_weight * first + b_weight * second; });
 }
 
+// y = x where its gate is above zero, and slope * x elsewhere.
 KERNEL(256) rectify(const T* x, const T* gates, T* y, int length, float slope) {
     await_inputs();
     map(x, gates, y, length, [=](float value, float gate) { return gate > 0.0f ? value : slope * value; });

@@ -5,6 +5,8 @@
 #include "strips.cuh"
 #include "frm_pass.cuh"
 
+// pooled is the mean of x * gate over the positions, where x is the features times their attention. The features are
+// [height][width][channels] for each image.
 KERNEL(512) forward(const float* features, const float* attention, const float* weights, float* pooled, int height,
                     int width, int channels, int maps, float* spill, int work_floats) {
     await_inputs();

@@ -1,5 +1,6 @@
 // Masks, and images of a few channels. A thread takes one element of the output.
 
+// For each window of a partial convolution: the share of it that the mask covers, whether any is, and the correction.
 KERNEL(256) coverage(const float* mask, float* shares, float* any, float* amends, int images, int height, int width,
                      int out_height, int out_width, int kernel, int stride, int padding) {
     await_inputs();
@@ -14,6 +15,7 @@ KERNEL(256) coverage(const float* mask, float* shares, float* any, float* amends
     }
 }
 
+// Applies a generator's change to an image, under its mask.
 KERNEL(256) retouch(const float* image, const float* change, const float* mask,
                     float* y, int pixels, int channels) {
     await_inputs();
@@ -23,6 +25,7 @@ KERNEL(256) retouch(const float* image, const float* change, const float* mask,
     }
 }
 
+// The gradients of retouch() for the image and the change.
 KERNEL(256) retouch_gradient(const float* image, const float* change, const float* mask,
                              const float* dy, float* dimage, float* dchange, int pixels, int channels) {
     await_inputs();

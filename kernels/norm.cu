@@ -48,7 +48,8 @@ template <int N> DEVICE Floats<N> pivot(const T* x, int rows, int channels) {
     return mean;
 }
 
-KERNEL(256) sums(const T* x, float* shares, int rows, int channels, int lanes) {
+// Sums x - pivot and its square over a share of the rows. It reads x once.
+KERNEL(256) partial_statistics(const T* x, float* shares, int rows, int channels, int lanes) {
     await_inputs();
     const Tile tile(rows, channels, lanes);
     const Floats<V> centre = pivot<V>(x + tile.channel, rows, channels);
@@ -64,6 +65,7 @@ KERNEL(256) sums(const T* x, float* shares, int rows, int channels, int lanes) {
     write_share(offsets, squares, shares, channels, lanes);
 }
 
+// A warp totals one channel's shares. It writes the mean and 1 / sqrt(variance + epsilon), and moves the running ones.
 KERNEL(256) finish_statistics(const T* x, const float* shares, float* statistics, float* running, int rows, int channels,
                               int share_count, float epsilon, float momentum) {
     await_inputs();
@@ -149,6 +151,7 @@ KERNEL(256) residual_gradient_sums(const T* dy, const T* x, const float* statist
     write_share(along_x, along_one, shares, channels, lanes);
 }
 
+// A warp totals one channel's shares into the gradients of its scale and its shift.
 KERNEL(256) finish_gradient(const float* shares, const float* statistics, float* daffine, int channels, int share_count) {
     await_inputs();
     GRID_WARPS(c, channels) {
@@ -160,6 +163,7 @@ KERNEL(256) finish_gradient(const float* shares, const float* statistics, float*
     }
 }
 
+// dx = scale * (dy - mean(dy) - xhat * mean(dy * xhat)), where xhat is x normalised. It reads dy and x, and writes dx.
 KERNEL(256) apply_gradient(const T* dy, const T* x, const float* affine, const float* statistics,
                            const float* daffine, T* dx, int rows, int channels, int lanes, int gate) {
     await_inputs();

@@ -18,6 +18,7 @@ template <class Visit> DEVICE void for_each_pack(const Chunk& chunk, Visit visit
     BLOCK_THREADS(i, (chunk.end - chunk.start) % 4) visit(Width<1>{}, chunk.start + 4 * packs + i);
 }
 
+// Sums the squares of one chunk of a gradient.
 KERNEL(256) squares(const Chunk* chunks, float* by_chunk) {
     await_inputs();
     const Chunk chunk = chunks[blockIdx.x];
@@ -59,6 +60,7 @@ KERNEL(256) sgd(const Chunk* chunks, const float* pace, const float* length, flo
     });
 }
 
+// AdamW with decoupled decay. It moves 28 bytes for each weight: four floats in, and three out.
 KERNEL(256) adamw(const Chunk* chunks, const float* pace, const float* length, float clip, float beta1, float beta2, float epsilon, float decay) {
     await_inputs();
     const Chunk chunk = chunks[blockIdx.x];

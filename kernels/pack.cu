@@ -11,8 +11,8 @@ struct Layer {
 // Only for int8.
 struct Quantization {
     // For each filter, what one level of it stands for.
-    const float* steps;
-    float input_step, output_step;
+    const float* filter_scales;
+    float input_scale, output_scale;
     // The result's zero, less what the residual's zero adds.
     float offset;
 };
@@ -20,8 +20,8 @@ struct Quantization {
 DEVICE void put(signed char* target, float level) { *target = (signed char)__float2int_rn(fminf(fmaxf(level, -127.0f), 127.0f)); }
 using c2net::put;
 
-// The matrix that tiled.cuh describes, with a warp for each of its `row_count` rows. Only int8 has `scales`.
-KERNEL(256) rows(const Layer main, const Layer shortcut, const Quantization int8, Weight* packed, float* bias, float* scales,
+// The matrix that tiled.cuh describes, with a warp for each of its `row_count` rows. Only int8 has `multipliers`.
+KERNEL(256) rows(const Layer main, const Layer shortcut, const Quantization int8, Weight* packed, float* bias, float* multipliers,
                  int filters, int row_count, float epsilon) {
     const int length = main.length + shortcut.length;
     GRID_WARPS(k, row_count) {
@@ -30,7 +30,7 @@ KERNEL(256) rows(const Layer main, const Layer shortcut, const Quantization int8
         const auto fold = [&](const Layer& layer, Weight* target) {
             const FrozenNorm norm(layer.affine, layer.running, k, filters, epsilon);
             const float* filter = layer.filter + k * layer.length;
-            WARP_LANES(i, layer.length) put(target + i, INT8 ? filter[i] / int8.steps[k] : filter[i] * norm.scale);
+            WARP_LANES(i, layer.length) put(target + i, INT8 ? filter[i] / int8.filter_scales[k] : filter[i] * norm.scale);
             shift += norm.shift;
             scale = norm.scale;
         };
@@ -41,8 +41,8 @@ KERNEL(256) rows(const Layer main, const Layer shortcut, const Quantization int8
             WARP_LANES(i, length) put(row + i, 0.0f);
         }
         if (!first_lane()) continue;
-        bias[k] = INT8 ? shift / int8.output_step + int8.offset : shift;
-        if (INT8) scales[k] = k < filters ? int8.input_step * int8.steps[k] * scale / int8.output_step : 0.0f;
+        bias[k] = INT8 ? shift / int8.output_scale + int8.offset : shift;
+        if (INT8) multipliers[k] = k < filters ? int8.input_scale * int8.filter_scales[k] * scale / int8.output_scale : 0.0f;
     }
 }
 

@@ -3,6 +3,7 @@
 
 constexpr int STRIP_BRANCH = 3 * MAPS * MAPS + MAPS, FRM_BRANCH = 4 * MAPS * D + MAPS + D;
 
+// It runs once for a model, and folds the neck's batch norm in.
 KERNEL(256) gather(const float* strip, const float* frm, const float* affine, const float* running, Weights* w, float epsilon) {
     const float *fuse = strip + 2 * STRIP_BRANCH, *plane = frm + 2 * FRM_BRANCH;
     const auto expansion = [&](int branch) { return frm + branch * FRM_BRANCH + MAPS * (branch == 2 ? 9 : 3 * D) + MAPS; };

@@ -40,6 +40,7 @@ KERNEL(128) finish(const float* sums, float* loss, float* share, int blocks) {
     if (threadIdx.x == 0) *loss = reciprocal * sum, *share = reciprocal;
 }
 
+// dx = the penalty's slope * weight * share * dloss.
 KERNEL(256) backward(const float* x, const float* targets, const float* weights, const float* share,
                      const float* dloss, float* dx, float constant, int penalty, int length, int channels) {
     await_inputs();

@@ -53,6 +53,7 @@ KERNEL(256) maximum_grad(const T* dy, const Taps* winners, T* dx, int batch, int
     }
 }
 
+// y[image][channel] is the mean of x over the pixels, in f32.
 KERNEL(256) mean(const T* x, float* y, int batch, int height, int width, int channels) {
     await_inputs();
     GRID_THREADS(pack, batch * channels / V) {
@@ -67,6 +68,7 @@ KERNEL(256) mean(const T* x, float* y, int batch, int height, int width, int cha
     }
 }
 
+// Every pixel gets dy divided by their number.
 KERNEL(256) mean_grad(const float* dy, T* dx, int batch, int height, int width, int channels) {
     await_inputs();
     const float share = 1.0f / (height * width);

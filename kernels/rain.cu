@@ -40,6 +40,7 @@ struct Moments {
     }
 };
 
+// Takes each region's moments over the thread's pixels. It reads x once.
 KERNEL(256) sums(const T* x, const float* mask, float* sums, int images, int pixels, int channels, int groups) {
     await_inputs();
     PLACES(place) {
@@ -95,6 +96,7 @@ DEVICE Region combine(const float* sums, int stride, int groups, const Region* b
     return region;
 }
 
+// A warp takes one channel of one image.
 KERNEL(256) finish_statistics(const float* sums, const float* affine, float* statistics, float* coefficients, float epsilon,
                               int images, int regions, int channels, int groups) {
     await_inputs();
@@ -119,6 +121,7 @@ template <int N> struct Rows {
     }
 };
 
+// y = leaky((x - mean) * scale + shift), mixed over the regions by the mask. It reads x and writes y once.
 KERNEL(256) apply(const T* x, const float* mask, const float* coefficients, T* y, float slope,
                   int images, int pixels, int channels, int groups) {
     await_inputs();
@@ -211,6 +214,7 @@ KERNEL(256) finish_gradient(const float* sums, const float* statistics, const fl
     }
 }
 
+// Writes dx from those rows. It reads dy, y and x once.
 KERNEL(256) apply_gradient(const T* dy, const T* y, const T* x, const float* mask,
                            float slope, const float* coefficients, T* dx, int images, int pixels, int channels, int groups) {
     await_inputs();

@@ -10,11 +10,13 @@ template <class Float> DEVICE Float* in_parts(int pack, Float* left, Float* righ
     return c < left_width ? left + row * left_width + c : right + row * right_width + (c - left_width);
 }
 
+// left and right are the first and the last channels of x, as f32.
 KERNEL(256) split(const T* x, float* left, float* right, int rows, int left_width, int right_width) {
     await_inputs();
     GRID_THREADS(pack, rows * (left_width + right_width) / V) store(in_parts(pack, left, right, left_width, right_width), load<V>(x + pack * V));
 }
 
+// The inverse of split(), which is also its gradient.
 KERNEL(256) join(const float* left, const float* right, T* x, int rows, int left_width, int right_width) {
     await_inputs();
     GRID_THREADS(pack, rows * (left_width + right_width) / V) store(x + pack * V, load<V>(in_parts(pack, left, right, left_width, right_width)));

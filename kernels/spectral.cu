@@ -1,5 +1,6 @@
 // Spectral normalisation of a weight of [rows][columns]. `saved` is u, then v, then sigma, which only finish() scales.
 
+// v = weight^T u, with a thread for each column.
 KERNEL(128) across(const float* weight, const float* u, float* saved, int rows, int columns) {
     await_inputs();
     GRID_THREADS(j, columns) {
@@ -9,6 +10,7 @@ KERNEL(128) across(const float* weight, const float* u, float* saved, int rows, 
     }
 }
 
+// u = weight v, with a warp for each row.
 KERNEL(256) down(const float* weight, float* saved, int rows, int columns) {
     await_inputs();
     GRID_WARPS(i, rows) {
@@ -33,12 +35,14 @@ KERNEL(512) finish(float* saved, float* u, float shortest, int rows, int columns
     if (threadIdx.x == 0) saved[rows + columns] = sigma;
 }
 
+// y = weight / sigma.
 KERNEL(256) divide(const float* weight, const float* saved, float* y, int rows, int columns) {
     await_inputs();
     const float scale = 1.0f / saved[rows + columns];
     GRID_THREADS(i, rows * columns) y[i] = weight[i] * scale;
 }
 
+// Each row's share of the dot product of dy and y.
 KERNEL(256) row_products(const float* dy, const float* y, float* by_row, int rows, int columns) {
     await_inputs();
     GRID_WARPS(i, rows) {

@@ -2,6 +2,7 @@
 #include "strips.cuh"
 #include "strip_pass.cuh"
 
+// Turns an image's scores, [height][width][maps], into attention of the same shape.
 KERNEL(512) forward(const float* scores, const float* weights, float* attention, int height, int width, int maps,
                     float* spill, int work_floats) {
     await_inputs();

@@ -1,5 +1,6 @@
 //! How long work tells its caller what is happening, since the library never prints.
 
+/// What a task counts.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Unit {
     Images,
@@ -15,6 +16,7 @@ pub trait Progress: Sync {
     fn note(&self, _message: &str) {}
 }
 
+/// Tells nobody.
 pub struct Silent;
 
 impl Progress for Silent {}

@@ -1,10 +1,10 @@
 //! What the engine leaves alone in its process. It is an executable of its own, since it watches every thread.
 
-use c2net::classifier::{Session, SessionOptions, probe};
 use c2net::engine::Device;
-use c2net::models::{Architecture, Backbone, Model, Precision};
+use c2net::inference::{Runner, RunnerOptions, probe};
+use c2net::models::{Architecture, Backbone, Classifier, Precision};
 use c2net::train::{Settings, TrainingStep};
-use c2net::{Answer, Frame, FrameLayout, PixelFormat, Region, Results};
+use c2net::{Answer, DeviceChoice, Frame, FrameLayout, PixelFormat, Region, Results};
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -30,9 +30,13 @@ static ALLOCATOR: Counting = Counting(AtomicUsize::new(0));
 /// One test, since another's allocations would be counted too.
 #[test]
 fn nothing_is_allocated_once_warm_and_no_global_pool_is_started() {
+    // A test of `tests/all` runs this program on the CUDA simulator, and asks for the card.
+    if std::env::var_os("TEST_ON_THE_CARD").is_some() {
+        return in_a_session_on_raw_frames(DeviceChoice::Cuda(0), &[Precision::F16]);
+    }
     decoding_leaves_the_global_pool_to_the_host();
     in_inference_and_training_steps();
-    in_a_session_on_raw_frames();
+    in_a_session_on_raw_frames(DeviceChoice::Cpu, &[Precision::F32, Precision::Int8]);
 }
 
 fn jpeg_in_tiff() -> Vec<u8> {
@@ -52,8 +56,8 @@ fn decoding_leaves_the_global_pool_to_the_host() {
     let folder = tempfile::tempdir().unwrap();
     let cpu = Device::cpu(1).unwrap();
     let path = folder.path().join("model");
-    Model::patterned(Architecture::numbered(4, Backbone::Resnet18, 48), &cpu, 0).unwrap().save(&path).unwrap();
-    let options = c2net::ModelOptions { device: c2net::DeviceChoice::Cpu, precision: Precision::F32 };
+    Classifier::patterned(Architecture::numbered(4, Backbone::Resnet18, 48), &cpu, 0).unwrap().save(&path).unwrap();
+    let options = c2net::ModelOptions { device: DeviceChoice::Cpu, precision: Precision::F32 };
     let model = c2net::Model::open(path, options).unwrap();
     let mut session =
         c2net::Session::new(&model, c2net::SessionOptions { max_batch: 1, ..Default::default() }).unwrap();
@@ -63,26 +67,28 @@ fn decoding_leaves_the_global_pool_to_the_host() {
     rayon::ThreadPoolBuilder::new().num_threads(1).build_global().unwrap();
 }
 
-fn in_a_session_on_raw_frames() {
+fn in_a_session_on_raw_frames(device: DeviceChoice, precisions: &[Precision]) {
     let folder = tempfile::tempdir().unwrap();
     let cpu = Device::cpu(2).unwrap();
-    for precision in [Precision::F32, Precision::Int8] {
+    for &precision in precisions {
         let path = folder.path().join("model");
-        probe::model(Architecture::numbered(4, Backbone::Resnet18, 48), &cpu, precision).unwrap().save(&path).unwrap();
-        let model =
-            c2net::Model::open(path, c2net::ModelOptions { device: c2net::DeviceChoice::Cpu, precision }).unwrap();
+        probe::model(Architecture::numbered(4, Backbone::Resnet18, 32), &cpu, precision).unwrap().save(&path).unwrap();
+        let model = c2net::Model::open(path, c2net::ModelOptions { device, precision }).unwrap();
         let mut session =
-            c2net::Session::new(&model, c2net::SessionOptions { max_batch: 7, threads: 3, ..Default::default() })
+            c2net::Session::new(&model, c2net::SessionOptions { max_batch: 4, threads: 3, ..Default::default() })
                 .unwrap();
         let pixels = probe::chips(4, 200, 0);
         let mut answers = [Answer::default(); 7];
         let mut embeddings = [0.0; 7 * 256];
         let boxes =
             [9.0, 190.0, -5.0, 4.0, 77.0, 30.0, 500.0].map(|side| Region { x: 3.0, y: 8.0, width: side, height: 50.0 });
+        // A call that is split needs a longer list of statuses, once.
+        let frame = Frame { pixels: &pixels, layout: FrameLayout::packed(PixelFormat::Rgb8, 200, 200) };
+        session.classify(&frame, &boxes, &mut answers.as_mut_slice().into()).unwrap();
         // The pool's threads may still be starting.
         std::thread::sleep(std::time::Duration::from_millis(200));
         let before = ALLOCATOR.0.load(Relaxed);
-        for (count, format) in (1..=7).zip(PixelFormat::ALL.into_iter().cycle()) {
+        for (count, format) in (1..=7).cycle().skip(4).zip(PixelFormat::ALL) {
             let frame =
                 Frame { pixels: &pixels, layout: FrameLayout { format, width: 200, height: 200, stride: 1203 } };
             let mut results = Results { answers: &mut answers, embeddings: &mut embeddings, ..Results::default() };
@@ -95,9 +101,10 @@ fn in_a_session_on_raw_frames() {
 
 fn in_inference_and_training_steps() {
     let model =
-        Model::patterned(Architecture::numbered(4, Backbone::Resnet18, 48), &Device::cpu(3).unwrap(), 0).unwrap();
+        Classifier::patterned(Architecture::numbered(4, Backbone::Resnet18, 48), &Device::cpu(3).unwrap(), 0).unwrap();
     for precision in [Precision::F32, Precision::Bf16] {
-        let mut session = Session::new(&model, SessionOptions { precision, ..SessionOptions::default() }).unwrap();
+        let mut session =
+            Runner::new(&model, RunnerOptions { precision, ..RunnerOptions::for_device(model.device()) }).unwrap();
         let mut step = TrainingStep::new(&model, &Settings { precision, ..Settings::default() }, 3).unwrap();
         let chips = probe::chips(3, 48, 0);
         let mut logits = [0.0; 12];

@@ -6,7 +6,7 @@ use crate::engine::{DType, Device, Program, Result, Spec, Tape};
 #[derive(Clone, Copy, Debug, serde::Serialize)]
 pub struct Ceilings {
     pub f32_gflops: f64,
-    /// In the precision of the convolutions.
+    /// The rate in the precision of the convolutions.
     pub convolution_gflops: f64,
     /// Bytes read plus bytes written.
     pub gigabytes_per_second: f64,
@@ -29,6 +29,7 @@ impl Ceilings {
         Ok(Self { f32_gflops, convolution_gflops, gigabytes_per_second: device.copy_bandwidth(512 << 20)? / 1e9 })
     }
 
+    /// The compute ceiling for work in this type.
     pub fn gflops(&self, arithmetic: DType) -> f64 {
         if arithmetic == DType::F32 { self.f32_gflops } else { self.convolution_gflops }
     }
@@ -67,7 +68,7 @@ impl CacheFlush {
         let mut tape = Tape::new();
         let x = tape.input(Spec::f32(&[bytes.div_ceil(8)]));
         tape.convert(x, 2.0, DType::F32).map(|y| tape.output(y))?;
-        Ok(Self(Program::with_variants(device, vec![tape], Placement::Isolated)?))
+        Ok(Self(Program::with_tapes(device, vec![tape], Placement::Isolated)?))
     }
 
     pub fn run(&mut self) -> Result<()> {

@@ -19,7 +19,7 @@ impl Decades {
         Self(low.floor() as i32, high.floor() as i32 + 1)
     }
 
-    /// From 0 to 1.
+    /// A value's place along the axis, from 0 to 1.
     fn share(&self, value: f64) -> f64 {
         (value.log10() - f64::from(self.0)) / f64::from(self.1 - self.0)
     }
@@ -100,7 +100,7 @@ impl Profile {
             div.wide { table.classes.steps {
                 thead { tr { @for title in ["Layer", "Op", "Shape", "Kernel", "µs", "MFLOP", "MB", "Of compute", "Of bandwidth"] { th { (title) } } } }
                 tbody { @for step in &self.steps { tr {
-                    th { (step.info.layer) } td { (step.info.op) } td { (step.info.shape) } td { (step.kernel_names()) }
+                    th { (step.info.layer) } td { (step.op_and_detail()) } td { (step.info.shape) } td { (step.kernel_names()) }
                     @for figure in [step.microseconds, step.info.flops as f64 / 1e6, step.info.bytes as f64 / 1e6] { td { (format!("{figure:.1}")) } }
                     td { (percent(Some(step.compute_share))) } td { (percent(Some(step.bandwidth_share))) }
                 } } }

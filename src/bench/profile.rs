@@ -3,6 +3,7 @@ use crate::engine::program::StepInfo;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+/// One step of a program, with its time and what that is of the ceilings.
 #[derive(Clone, Debug, Serialize)]
 pub struct TimedStep {
     #[serde(flatten)]
@@ -25,7 +26,12 @@ impl TimedStep {
         Self { info, microseconds: 1e6 * seconds, gflops, gigabytes_per_second, compute_share, bandwidth_share }
     }
 
-    /// The kernels, or cuDNN's engine.
+    /// The op, with its filter, stride and fusion.
+    pub fn op_and_detail(&self) -> String {
+        format!("{} {}", self.info.op, self.info.detail).trim_end().into()
+    }
+
+    /// The CPU's method, our kernels on a card, or cuDNN's engine.
     pub fn kernel_names(&self) -> String {
         self.info.kernels.iter().map(|kernel| kernel.name.trim_start_matches("c2net::")).collect::<Vec<_>>().join(" + ")
     }
@@ -66,7 +72,7 @@ impl Profile {
         ops
     }
 
-    /// In Chrome's trace format, which Perfetto opens.
+    /// The steps in Chrome's trace format, which Perfetto opens.
     pub fn trace(&self, title: &str) -> Value {
         let mut events = vec![json!({"ph": "M", "name": "process_name", "pid": 1, "args": {"name": title}})];
         let mut start = 0.0;

@@ -15,7 +15,7 @@ fn tolerance(tape: &Tape, node: &Node, result: Tensor) -> Tolerance {
 
 impl Recording {
     fn replay(&self, inputs: &[Option<HostTensor>]) -> Result<Program> {
-        let mut program = Program::with_variants(&self.device, vec![self.tape.clone()], Placement::Isolated)?;
+        let mut program = Program::with_tapes(&self.device, vec![self.tape.clone()], Placement::Isolated)?;
         for (id, (value, contents)) in self.tape.values.iter().zip(inputs).enumerate() {
             match (&value.source, contents) {
                 (Source::State(state), Some(contents)) => state.write::<f32>(bytemuck::cast_slice(contents.bytes()))?,
@@ -42,6 +42,7 @@ impl Case {
         recording.tape.outputs.iter().map(|&output| program.read_host(output)).collect()
     }
 
+    /// Runs the case on `device`, and holds each op against its reference.
     pub fn check(&self, device: &Device) -> Result<Verdict> {
         let recording = self.record(device)?;
         let tape = &recording.tape;

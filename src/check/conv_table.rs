@@ -1,10 +1,12 @@
 //! The small cases of the convolutions.
 
 use super::Case;
-use super::table::EPILOGUES;
 use crate::engine::DType::{self, F32, U8};
 use crate::engine::nn::Mode;
-use crate::engine::ops::conv::quantized::{Bytes, QuantizedLayer, Scale};
+use crate::engine::ops::conv::quantized::{Quantization, QuantizedLayer, QuantizedTensor};
+
+/// Every choice of a residual and of ReLU.
+pub(super) const EPILOGUES: [(bool, bool); 4] = [(false, false), (false, true), (true, false), (true, true)];
 
 /// A convolution of an NHWC `input`, and both of its gradients.
 pub fn convolution_case(
@@ -99,14 +101,16 @@ pub(super) fn int8_convolutions() -> Vec<Case> {
         cases.push(Case::new(name, move |r| {
             let x = r.input(F32, &input);
             let filter = r.input(F32, &[filters, kernel, kernel, input[3]]);
-            let steps = r.input(F32, &[filters]);
+            let scales = r.input(F32, &[filters]);
             let norm = [(); 2].map(|()| r.input(F32, &[2, filters]));
-            let output = Scale { step: 0.004 * kernel as f32 * (input[3] as f32).sqrt(), signed: !relu };
+            let output = Quantization { scale: 0.004 * kernel as f32 * (input[3] as f32).sqrt(), signed: !relu };
             let shape = [input[0], input[1].div_ceil(stride), input[2].div_ceil(stride), filters];
-            let residual =
-                residual.then(|| Bytes { tensor: r.input(U8, &shape), scale: Scale { step: 0.01, signed: relu } });
-            let x = r.tape.quantize(x, Scale { step: 0.003, signed: false })?;
-            let layer = QuantizedLayer { filter, steps, norm, stride, padding: kernel / 2 };
+            let residual = residual.then(|| QuantizedTensor {
+                tensor: r.input(U8, &shape),
+                quantization: Quantization { scale: 0.01, signed: relu },
+            });
+            let x = r.tape.quantize(x, Quantization { scale: 0.003, signed: false })?;
+            let layer = QuantizedLayer { filter, scales, norm, stride, padding: kernel / 2 };
             let y = r.tape.quantized_conv(x, &layer, residual, output)?;
             Ok(vec![r.tape.dequantize(y, F32)?])
         }));
@@ -118,7 +122,7 @@ pub(super) fn quantizations(dtype: DType) -> Vec<Case> {
     let case = |(length, signed): (usize, bool)| {
         Case::new(format!("quantize {dtype} [{length}] signed {signed}"), move |r| {
             let x = r.input(dtype, &[length]);
-            let bytes = r.tape.quantize(x, Scale { step: 0.005, signed })?;
+            let bytes = r.tape.quantize(x, Quantization { scale: 0.005, signed })?;
             Ok(vec![r.tape.dequantize(bytes, dtype)?])
         })
     };

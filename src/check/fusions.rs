@@ -7,6 +7,7 @@ use crate::engine::ops::optimizer::Slot;
 use crate::engine::ops::{frm, strip};
 use crate::engine::{Result, Tensor};
 
+/// The same work as one fused kernel and as separate ones.
 pub struct Fusion {
     pub name: &'static str,
     pub fused: Case,

@@ -1,10 +1,10 @@
 //! A case for each distinct op in the programs of a real model.
 
 use super::{Case, Recording};
-use crate::classifier::probe;
 use crate::engine::tape::{Domain, Node};
 use crate::engine::{self, DType, Device, Spec, Tape, Tensor};
-use crate::models::{Architecture, Branch, Model, Precision};
+use crate::inference::probe;
+use crate::models::{Architecture, Branch, Classifier, Precision};
 use crate::train::{Settings, TrainingStep};
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
@@ -18,7 +18,7 @@ pub fn model_cases(architecture: &Architecture, dtype: DType, batch: usize, on_c
     let model = if dtype == DType::U8 {
         probe::model(architecture.clone(), &cpu, Precision::Int8)
     } else {
-        Model::blank(architecture.clone(), &cpu)
+        Classifier::blank(architecture.clone(), &cpu)
     }?;
     let pixels = inference.input(Spec::new(DType::U8, &[batch, architecture.size, architecture.size, 3]));
     model.infer_for(on_cuda, &mut inference, pixels, dtype, Branch::Main)?;

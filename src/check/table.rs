@@ -2,18 +2,16 @@
 //! the table of its kind.
 
 use super::Case;
-use super::conv_table::{convolutions, int8_convolutions, quantizations, winograd_convolutions};
+use super::conv_table::{EPILOGUES, convolutions, int8_convolutions, quantizations, winograd_convolutions};
 use super::image_table::{in_any_type, in_f32};
 use crate::engine::DType::{self, Bf16, F16, F32, U8, U32};
 use crate::engine::nn::{Mode, Rule};
 use crate::engine::ops::cosine::{Goal, Pairing};
-use crate::engine::ops::crop::{Cut, Levels};
+use crate::engine::ops::crop::{Chroma, Cut, Levels, YuvMatrix};
 use crate::engine::ops::input::{Augmentation, DRAWS};
 use crate::engine::ops::optimizer::Slot;
 use crate::engine::ops::{frm, strip};
 use crate::models::NORMALISATION;
-
-pub(super) const EPILOGUES: [(bool, bool); 4] = [(false, false), (false, true), (true, false), (true, true)];
 
 /// The CPU has no f16. The tiles have [a table of their own](super::tile_cases).
 pub fn small_cases(on_cuda: bool) -> Vec<Case> {
@@ -126,6 +124,7 @@ fn crops() -> Vec<Case> {
     let plain = Cut { address: 3, stride: 331, width: 37, height: 11, channels: 3, ..Cut::default() };
     let deep = Cut { deep: true, ..plain };
     let levels = |range, nodata| Levels { range, nodata };
+    let chroma = |odd_x, odd_y, matrix| Some(Chroma { offset: 9001, odd_x, odd_y, matrix });
     let cuts = [
         plain,
         Cut::default(),
@@ -134,12 +133,16 @@ fn crops() -> Vec<Case> {
         Cut { width: 300, height: 2, channels: 1, levels: levels(None, Some(7.0)), ..plain },
         Cut { height: 50, blue_first: true, ..deep },
         Cut { channels: 1, levels: levels(Some([9000.0, 41000.0]), None), ..deep },
+        Cut { width: 13, height: 9, channels: 4, blue_first: true, ..plain },
+        Cut { channels: 1, chroma: chroma(1, 0, YuvMatrix::BT601), ..plain },
+        Cut { channels: 1, chroma: chroma(0, 1, YuvMatrix::BT709), levels: levels(None, Some(255.0)), ..plain },
     ];
     let case = |size: usize| {
         Case::new(format!("crop to {size}"), move |r| {
             let table = r.given(&[cuts.len(), Cut::WORDS], cuts.map(Cut::to_words).as_flattened());
-            let pool = r.input(U8, &[20_000]);
-            Ok(r.tape.crop(table, pool, size)?.into())
+            let pool = r.input(U32, &[5_000]);
+            let [chips, has_data] = r.tape.crop(table, pool, size)?;
+            Ok(vec![chips, has_data, r.tape.orient(chips)?])
         })
     };
     [1, 13, 48].map(case).into()

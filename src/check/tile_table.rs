@@ -5,7 +5,7 @@ use crate::engine::DType::{Bf16, F16, F32, U8};
 use crate::engine::device::cuda::Limits;
 use crate::engine::device::cuda::tiles::Tile;
 use crate::engine::ops::conv::Finishing;
-use crate::engine::ops::conv::quantized::Scale;
+use crate::engine::ops::conv::quantized::Quantization;
 use crate::engine::ops::tiled::{Candidate, Tiled};
 use crate::engine::{Result, Spec, Tensor};
 
@@ -34,7 +34,7 @@ fn record(r: &mut Recording, sample: Tiled) -> Result<Vec<Tensor>> {
         }
         let source = r.input(F32, shape);
         match dtype {
-            U8 => Ok(r.tape.quantize(source, Scale { step: 1.0 / 128.0, signed: true })?.tensor),
+            U8 => Ok(r.tape.quantize(source, Quantization { scale: 1.0 / 128.0, signed: true })?.tensor),
             _ => r.tape.cast(source, *dtype),
         }
     };

@@ -2,11 +2,12 @@
 
 use super::Verdict;
 use crate::Result;
-use crate::classifier::probe::{self, distance};
 use crate::engine::{DType, Device};
-use crate::models::{Architecture, Model, Precision};
+use crate::inference::probe::{self, distance};
+use crate::models::{Architecture, Classifier, Precision};
 use crate::train::{OptimizerKind, Settings, TrainingStep};
 
+/// Inference or a few training steps of one model, as a check.
 #[derive(Clone)]
 pub struct WholeModel {
     pub architecture: Architecture,
@@ -58,7 +59,7 @@ impl WholeModel {
 
     /// By SGD, whose updates are proportional to the gradients, where Adam's would blow the smallest errors up.
     fn train(&self, device: &Device, precision: Precision) -> Result<Trace> {
-        let model = Model::patterned(self.architecture.clone(), device, 0)?;
+        let model = Classifier::patterned(self.architecture.clone(), device, 0)?;
         let weights = || {
             model
                 .parameters()

@@ -14,6 +14,7 @@ const LARGEST_FRACTION: f64 = 1.1;
 /// How far down to look for the header, past titles and notes.
 const HEADER_ROWS: usize = 50;
 
+/// A boxes file that has been read.
 pub struct Boxes {
     pub file: PathBuf,
     pub has_paths: bool,
@@ -22,6 +23,7 @@ pub struct Boxes {
     pub rows: Vec<BoxRow>,
 }
 
+/// One row of it, with its line in the file.
 pub struct BoxRow {
     pub line: u64,
     pub path: String,
@@ -40,7 +42,7 @@ fn records(text: &str, delimiter: u8) -> impl Iterator<Item = StringRecord> {
         .filter(|record| record.iter().any(|cell| !cell.is_empty()))
 }
 
-/// In lower case, and without what stands between its words.
+/// A column's title in lower case, and without what stands between its words.
 pub fn plain_title(title: &str) -> String {
     title.to_lowercase().replace([' ', '_', '-', '(', ')', '\u{a0}'], "")
 }

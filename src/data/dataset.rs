@@ -84,11 +84,12 @@ fn children(folder: &Path) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
     Ok(paths.into_iter().partition(|path| path.is_dir()))
 }
 
-/// All but hidden ones, in natural order.
+/// A folder's sub-folders that are not hidden, in natural order.
 pub fn sub_folders(folder: &Path) -> Result<Vec<PathBuf>> {
     children(folder).map(|(folders, _)| folders)
 }
 
+/// The three parts of a data set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Split {
     Train,
@@ -108,6 +109,7 @@ impl Split {
     }
 }
 
+/// One labelled image. The label is its class's index.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Sample {
     pub path: PathBuf,
@@ -179,6 +181,7 @@ impl ClassFolders {
     }
 }
 
+/// The class folders of each split that a folder holds.
 #[derive(Default)]
 pub struct DataSet {
     /// Also the whole of a data set that has no split.

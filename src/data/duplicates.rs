@@ -4,6 +4,7 @@
 //! share of their bits that is the angle between the pictures over 180°, so few pairs need their correlation computed.
 
 use crate::engine::device::cpu::math::dot;
+use crate::engine::ops::crop::oriented;
 use crate::engine::random::Stream;
 use rayon::prelude::*;
 use std::sync::LazyLock;
@@ -17,7 +18,7 @@ const WORDS: usize = 16;
 const MOST_BITS_APART: u32 = 96;
 /// Among more pictures than this, one is compared only with its neighbours in each word's sorted order.
 const MOST_SCANNED: usize = 4096;
-/// On each side.
+/// So many neighbours are compared on each side.
 const NEIGHBOURS: usize = 16;
 
 pub(super) type Thumbnail = [u8; PIXELS];
@@ -33,7 +34,7 @@ fn standardise(thumbnail: &Thumbnail) -> Picture {
 }
 
 fn flips_and_turns(picture: &Picture) -> [Picture; 8] {
-    std::array::from_fn(|view| std::array::from_fn(|pixel| picture[super::oriented(pixel, SIDE, view)]))
+    std::array::from_fn(|view| std::array::from_fn(|pixel| picture[oriented(pixel, SIDE, view)]))
 }
 
 /// Two rounds of random signs and a Walsh-Hadamard transform stand for a random rotation, at a fiftieth of its cost.
@@ -55,6 +56,7 @@ fn signature(picture: &Picture) -> Signature {
     std::array::from_fn(|word| (0..32).map(|bit| u32::from(values[32 * word + bit] > 0.0) << bit).sum())
 }
 
+/// The picture that another most resembles, and how closely.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Duplicate {
     /// Its place among the known pictures.
@@ -132,7 +134,7 @@ mod tests {
     /// Ever noisier copies of pictures, which are smooth or not, turned. All of them have something in common.
     fn picture(scene: u64, copy: u64) -> Thumbnail {
         std::array::from_fn(|pixel| {
-            let place = crate::data::oriented(pixel, SIDE, copy as usize % 8);
+            let place = oriented(pixel, SIDE, copy as usize % 8);
             let own = Stream::new(scene).symmetric(place >> (scene % 3 * 2)) + (place / SIDE) as f32 / 16.0 - 1.0;
             (128.0 + 40.0 * own + 0.5 * copy as f32 * Stream::new(scene).branch(copy).symmetric(pixel)) as u8
         })

@@ -1,32 +1,40 @@
 //! Scaling decoded pictures, by the routine that the engine uses on raw frames.
 
+use crate::engine::device::cpu::Isa;
 use crate::engine::device::cpu::math::row;
-use crate::engine::ops::crop::{Levels, Pixels, Resize, SampleType};
+use crate::engine::ops::crop::{Levels, Pixels, Resize, Toned, letterbox_sides};
 use image::RgbImage;
+use std::cell::RefCell;
 
-/// Scales `image` to fit `size` × `size` and centres it on black.
+/// Lends the thread's working memory. Fresh memory for each picture would cost as much in page faults as the scaling.
+#[inline(always)]
+fn with_scratch(resize: Resize, work: impl FnOnce(&mut [u32])) {
+    thread_local!(static SCRATCH: RefCell<Vec<u32>> = RefCell::default());
+    SCRATCH.with_borrow_mut(|scratch| {
+        scratch.resize(scratch.len().max(resize.scratch_words()), 0);
+        Isa::with_best_vectors(
+            #[inline(always)]
+            || work(scratch),
+        );
+    });
+}
+
+/// Scales pixels to fit a `chip` of `size` × `size`, and centres them on black.
+pub(super) fn letterbox_into(toned: &Toned<'_>, size: usize, chip: &mut [u8]) {
+    let source = toned.sides();
+    let resize = Resize { source, target: letterbox_sides(source, size) };
+    with_scratch(
+        resize,
+        #[inline(always)]
+        |scratch| toned.letterbox(size, chip, scratch),
+    );
+}
+
+/// Scales `image` to fit `size` × `size`, and centres it on black.
 pub fn letterbox(image: &RgbImage, size: usize) -> Vec<u8> {
     let mut chip = vec![0; 3 * size * size];
-    let [width, height] = sides(image);
-    let bytes = image.as_raw();
-    let sample = SampleType::U8;
-    let pixels = Pixels {
-        bytes,
-        width,
-        height,
-        stride: 3 * width,
-        sample,
-        channels: 3,
-        colours: [0, 1, 2],
-        alpha: None,
-        mask: None,
-    };
-    if let Some(toned) = pixels.toned(Levels::default()) {
-        toned.letterbox(
-            size,
-            &mut chip,
-            &mut vec![0; Resize { source: [width, height], target: [size; 2] }.scratch_words()],
-        );
+    if let Some(toned) = Pixels::rgb(image, sides(image)).toned(Levels::default()) {
+        letterbox_into(&toned, size, &mut chip);
     }
     chip
 }
@@ -36,7 +44,11 @@ pub fn resize(image: &RgbImage, target: [usize; 2]) -> Vec<u8> {
     let resize = Resize { source: sides(image), target };
     let mut scaled = vec![0; 3 * target[0] * target[1]];
     let read = |y, line: &mut [u8]| line.copy_from_slice(row(image.as_raw(), y, line.len()));
-    resize.run(read, &mut scaled, 3 * target[0], &mut vec![0; resize.scratch_words()]);
+    with_scratch(
+        resize,
+        #[inline(always)]
+        |scratch| resize.run(read, &mut scaled, 3 * target[0], scratch),
+    );
     scaled
 }
 

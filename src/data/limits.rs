@@ -1,5 +1,6 @@
 //! What keeps an image from being read: damage, its size, and memory.
 
+/// The most pixels that are decoded at once.
 pub const MAX_PIXELS: u64 = 500_000_000;
 
 pub(super) type Cause = Box<dyn std::error::Error + Send + Sync>;

@@ -1,19 +1,21 @@
 //! Decoding that works ahead of its consumer, in bounded memory.
 
 use super::{Readings, read_chip};
-use crate::Result;
+use crate::Error;
 use rayon::prelude::*;
 use std::path::Path;
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::thread::JoinHandle;
 
-/// Reads the files side by side, and keeps their order.
+/// Reads the files side by side, each into its place among the `chips`, and returns the errors in the files' order.
 pub fn read_chips<'a>(
     paths: impl IndexedParallelIterator<Item = &'a Path>,
     size: usize,
     reading: &dyn Readings,
-) -> Vec<Result<Vec<u8>>> {
-    paths.map(|path| read_chip(path, size, reading)).collect()
+    chips: &mut [u8],
+) -> Vec<Error> {
+    let read = |(path, chip)| read_chip(path, size, reading, chip).err();
+    paths.zip(chips.par_chunks_exact_mut(3 * size * size)).with_max_len(1).filter_map(read).collect()
 }
 
 /// An iterator that runs on a thread of its own, a bounded number of items ahead.
@@ -28,6 +30,11 @@ impl<T: Send + 'static> Prefetch<T> {
         // Sending fails once the consumer has gone, which ends the thread.
         let producer = std::thread::spawn(move || drop(source.try_for_each(|item| sender.send(item))));
         Self { items, producer: Some(producer) }
+    }
+
+    /// The next item, if it has been made already.
+    pub fn try_next(&mut self) -> Option<T> {
+        self.items.try_recv().ok()
     }
 
     /// Waits for one item, and adds as many as are ready, up to `limit` in all. Empty at the end.

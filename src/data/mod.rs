@@ -1,5 +1,6 @@
 //! From files to batches of pixels. Training, evaluation, prediction and the library all read images through [`Scene`].
 
+mod bands;
 mod boxes;
 mod class_names;
 mod dataset;
@@ -25,7 +26,7 @@ pub use dataset::{ClassFolders, DataSet, SYNTHETIC_PREFIX, Sample, Split, find_i
 pub use digests::{Digest, Digests};
 pub use duplicates::{Duplicate, NEAR_DUPLICATE, near_duplicates};
 #[cfg(feature = "cli")]
-pub use geo::{Crs, Placement, Ring};
+pub use geo::{Crs, Georeference, Ring};
 pub use letterbox::{letterbox, resize};
 pub use limits::MAX_PIXELS;
 pub use loader::{Prefetch, read_chips};
@@ -43,17 +44,10 @@ pub fn decode(path: &Path, reading: &dyn Readings) -> crate::Result<image::RgbIm
     Scene::open(path).and_then(|scene| scene.read(scene.whole(), reading))
 }
 
-/// The image in a file as `size` × `size` RGB bytes.
-pub fn read_chip(path: &Path, size: usize, reading: &dyn Readings) -> crate::Result<Vec<u8>> {
-    Ok(letterbox(&decode(path, reading)?, size))
-}
-
-/// The pixel of a square picture that appears at `pixel` in one of its eight flips and quarter turns. View 0 is itself.
-pub fn oriented(pixel: usize, side: usize, view: usize) -> usize {
-    let mirror = |position: usize, bit: usize| if view & bit == 0 { position } else { side - 1 - position };
-    let y = mirror(pixel / side, 1);
-    let x = mirror(pixel % side, 2);
-    if view & 4 == 0 { y * side + x } else { x * side + y }
+/// Letterboxes the image in a file into a `chip` of `size` × `size` RGB bytes.
+pub fn read_chip(path: &Path, size: usize, reading: &dyn Readings, chip: &mut [u8]) -> crate::Result<()> {
+    let scene = Scene::open(path)?;
+    scene.read_chip(scene.whole(), reading, size, chip)
 }
 
 /// At most `count` of `items`, evenly spread.

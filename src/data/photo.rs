@@ -1,13 +1,14 @@
 //! JPEG, PNG, BMP and WebP.
 
+use super::bands::{Alpha, Bands};
 use super::limits::{Cause, MAX_PIXELS, damaged, require_memory, require_within_limit, reserve};
-use super::scene::{Alpha, Bands};
 use crate::engine::ops::crop::SampleType;
 use image::metadata::Orientation;
 use image::{ColorType, ImageDecoder, ImageFormat, ImageReader, Limits};
 use std::io::{BufRead, Read, Seek};
 use zune_core::options::DecoderOptions;
 
+/// A picture that has been decoded whole.
 pub struct Photo {
     pub sides: [usize; 2],
     pub bands: Bands,

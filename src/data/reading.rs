@@ -3,19 +3,21 @@
 use crate::engine::ops::crop::{Levels, SampleType};
 use serde::{Deserialize, Serialize};
 
+/// How deep or multi-band samples become colours.
+///
 /// A model remembers the one that it was trained with, for files like those that it was trained on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "cli", derive(clap::Args), command(next_help_heading = "Imagery"))]
+#[cfg_attr(feature = "cli", derive(clap::Args), command(next_help_heading = "Imagery", about = None, long_about = None))]
 pub struct Reading {
     /// The bands that are red, green and blue, counted from 1, or one band for grey
     #[cfg_attr(feature = "cli", arg(long, value_name = "R,G,B", value_parser = parse::bands))]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bands: Option<[u16; 3]>,
-    /// The samples deeper than 8 bits that become black and white [default: each chip's percentiles]
+    /// The samples deeper than 8 bits that become black and white (by default each chip's percentiles)
     #[cfg_attr(feature = "cli", arg(long, value_name = "LO,HI", allow_hyphen_values = true, value_parser = parse::range))]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub range: Option<[f64; 2]>,
-    /// The value that marks a pixel with no data [default: the file's, or 0 if it is deeper than 8 bits]
+    /// The value that marks a pixel with no data (by default the file's, or 0 if it is deeper than 8 bits)
     #[cfg_attr(feature = "cli", arg(long, value_name = "V", allow_hyphen_values = true))]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nodata: Option<f64>,
@@ -31,6 +33,7 @@ impl Reading {
         }
     }
 
+    /// Says what is wrong with it, if anything is.
     pub fn validate(&self) -> Result<(), String> {
         let rises = |[low, high]: [f32; 2]| (high - low).is_normal() && low < high;
         if self.bands.is_some_and(|bands| bands.contains(&0)) {

@@ -6,10 +6,15 @@ const LEAST_SIDE: usize = 4;
 /// A box in pixels, from the top left corner of its image. Its edges are rounded to the nearest pixel's.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]
+#[warn(missing_docs)]
 pub struct Region {
+    /// Its left edge.
     pub x: f64,
+    /// Its top edge.
     pub y: f64,
+    /// Its extent to the right.
     pub width: f64,
+    /// Its extent downwards.
     pub height: f64,
 }
 
@@ -22,6 +27,7 @@ pub struct Window {
     pub height: usize,
 }
 
+/// Why a box covers no usable pixels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RegionError {
     #[error("the box needs finite numbers, and a width and height above zero")]
@@ -34,6 +40,7 @@ pub enum RegionError {
 
 impl Region {
     /// The part of it inside an image of this width and height.
+    #[doc(hidden)]
     pub fn clipped(&self, sides: [usize; 2]) -> Result<Window, RegionError> {
         if ![self.x, self.y, self.width, self.height].iter().all(|value| value.is_finite())
             || self.width.min(self.height) <= 0.0
@@ -54,6 +61,16 @@ impl Region {
 }
 
 impl Window {
+    /// The least window that holds both.
+    pub fn joined(self, other: Self) -> Self {
+        let x = self.x.min(other.x);
+        let y = self.y.min(other.y);
+        let right = (self.x + self.width).max(other.x + other.width);
+        let bottom = (self.y + self.height).max(other.y + other.height);
+        Self { x, y, width: right - x, height: bottom - y }
+    }
+
+    /// The whole of an image.
     pub fn whole([width, height]: [usize; 2]) -> Self {
         Self { x: 0, y: 0, width, height }
     }

@@ -1,11 +1,13 @@
 //! An image file, whole or box by box, as upright RGB bytes. The format is told by content, never by name.
 
+use super::bands::{Alpha, Bands, mask_of};
+use super::letterbox::{letterbox, letterbox_into};
 use super::limits::{Cause, require_memory, require_within_limit, reserve};
 use super::photo::Photo;
 use super::side_cars::{Overrides, mask_file};
 use super::tiff::Tiff;
 use super::{Imagery, Reading, Readings, Region, Window, is_synthetic};
-use crate::engine::ops::crop::{Pixels, SampleType};
+use crate::engine::ops::crop::{Pixels, SampleType, Toned};
 use crate::error::{AtPath, Result};
 use image::metadata::Orientation;
 use image::{DynamicImage, GrayImage, RgbImage};
@@ -13,53 +15,6 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Cursor};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
-
-/// Whether each pixel holds data, which it does where the bytes that `pick` gives of it are not all 0.
-pub(super) fn mask_of(
-    samples: &[u8],
-    pixels: usize,
-    pick: impl Fn(&[u8]) -> &[u8],
-) -> std::result::Result<Vec<u8>, Cause> {
-    let mut mask = reserve(pixels)?;
-    for (holds_data, pixel) in mask.iter_mut().zip(samples.chunks_exact(samples.len() / pixels)) {
-        *holds_data = pick(pixel).iter().any(|&byte| byte != 0).into();
-    }
-    Ok(mask)
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Alpha {
-    /// A photograph's, which composites it onto black.
-    Opacity(usize),
-    /// A TIFF's, which only marks no data by 0. GDAL calls any fourth band of bytes alpha, near infrared included.
-    Coverage(usize),
-}
-
-/// What the samples of a pixel mean.
-pub(super) struct Bands {
-    pub sample: SampleType,
-    pub count: usize,
-    /// Red, green and blue, if the file says which they are.
-    pub colours: Option<[usize; 3]>,
-    pub alpha: Option<Alpha>,
-    pub nodata: Option<f64>,
-}
-
-impl Bands {
-    /// A grey image has nothing to choose from, so it can go with files of several bands.
-    fn chosen(&self, asked: Option<[u16; 3]>) -> std::result::Result<[usize; 3], Cause> {
-        let count = self.count;
-        let grey = self.colours == Some([0; 3]);
-        match asked.filter(|_| !grey).map(|bands| bands.map(|band| usize::from(band).wrapping_sub(1))) {
-            Some(bands) if bands.iter().all(|&band| band < count) => Ok(bands),
-            Some(bands) => Err(format!("has {count} bands, and bands {:?} were asked for; see --bands", bands.map(|band| band.wrapping_add(1))).into()),
-            None => self.colours.ok_or_else(|| {
-                let example = if count < 3 { "1" } else { "3,2,1" };
-                format!("has {count} bands and does not say which are red, green and blue; name them, as in --bands {example}").into()
-            }),
-        }
-    }
-}
 
 /// Whether boxes were measured before or after an image's orientation tag was applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,6 +52,7 @@ fn open_mask(path: &Path) -> std::result::Result<Tiff, Cause> {
 }
 
 impl Scene {
+    /// Opens an image file, with the side-car files beside it.
     pub fn open(path: &Path) -> Result<Self> {
         let source = guarded(path, || {
             if !std::fs::metadata(path)?.is_file() {
@@ -138,6 +94,7 @@ impl Scene {
         }
     }
 
+    /// The kind of file that it is, which decides whether a model's remembered reading applies.
     pub fn imagery(&self) -> Imagery {
         let Bands { count, sample, .. } = *self.describe().1;
         let photograph = matches!(self.source, Source::Photo(_)) && sample == SampleType::U8;
@@ -189,15 +146,15 @@ impl Scene {
         Ok(Window { x, y, width, height })
     }
 
-    /// Gives `work` the stored pixels under `window`, and turns what it makes of them upright.
-    fn convert(
+    /// Gives `work` the stored pixels under `window`.
+    fn with_pixels<T>(
         &self,
         window: Window,
         asked: Option<[u16; 3]>,
-        work: impl FnOnce(Pixels<'_>) -> std::result::Result<DynamicImage, Cause>,
-    ) -> Result<DynamicImage> {
+        work: impl FnOnce(Pixels<'_>) -> std::result::Result<T, Cause>,
+    ) -> Result<T> {
         guarded(&self.name, || {
-            let (sides, bands, orientation) = self.describe();
+            let (sides, bands, _) = self.describe();
             let Window { x, y, width, height } = window;
             require_within_limit([width, height])?;
             let colours = bands.chosen(asked)?;
@@ -224,48 +181,80 @@ impl Scene {
             let sample = bands.sample;
             let channels = bands.count;
             let mask = mask.as_deref();
-            let mut image = work(Pixels { bytes, width, height, stride, sample, channels, colours, alpha, mask })?;
-            if orientation != Orientation::NoTransforms {
-                require_memory(image.as_bytes().len())?;
-                image.apply_orientation(orientation);
-            }
-            Ok(image)
+            work(Pixels { bytes, width, height, stride, sample, channels, colours, alpha, mask, chroma: None })
         })
     }
 
-    /// Deep samples are stretched by what is in the window alone, so a box and a file of its pixels agree.
-    pub fn read(&self, window: Window, readings: &dyn Readings) -> Result<RgbImage> {
+    /// Gives `work` the pixels under `window`, with the stretch that makes bytes of them. Deep samples are stretched by
+    /// what is in the window alone, so a box and a file of its pixels agree.
+    fn with_toned<T>(
+        &self,
+        window: Window,
+        readings: &dyn Readings,
+        work: impl FnOnce(Toned<'_>) -> std::result::Result<T, Cause>,
+    ) -> Result<T> {
         // A rendered chip is plain RGB, whatever sensor the real ones beside it are from.
         let reading = if is_synthetic(&self.name) { Reading::default() } else { readings.of(self.imagery()) };
-        let image = self.convert(window, reading.bands, |pixels @ Pixels { width, height, .. }| {
-            let toned = pixels.toned(reading.levels(self.nodata())).ok_or("holds nothing but no-data pixels")?;
+        self.with_pixels(window, reading.bands, |pixels| {
+            work(pixels.toned(reading.levels(self.nodata())).ok_or("holds nothing but no-data pixels")?)
+        })
+    }
+
+    fn is_upright(&self) -> bool {
+        self.describe().2 == Orientation::NoTransforms
+    }
+
+    fn turned_upright(&self, mut image: DynamicImage) -> std::result::Result<DynamicImage, Cause> {
+        if !self.is_upright() {
+            require_memory(image.as_bytes().len())?;
+            image.apply_orientation(self.describe().2);
+        }
+        Ok(image)
+    }
+
+    /// The picture under `window`, upright.
+    pub fn read(&self, window: Window, readings: &dyn Readings) -> Result<RgbImage> {
+        let Window { width, height, .. } = window;
+        self.with_toned(window, readings, |toned| {
             let mut rgb = reserve(3 * width * height)?;
             rgb.chunks_exact_mut(3 * width).enumerate().for_each(|(y, line)| toned.line(y, line));
-            Ok(RgbImage::from_raw(width as u32, height as u32, rgb).ok_or("is too large")?.into())
-        });
-        image.map(DynamicImage::into_rgb8)
+            let image = RgbImage::from_raw(width as u32, height as u32, rgb).ok_or("is too large")?;
+            Ok(self.turned_upright(image.into())?.into_rgb8())
+        })
+    }
+
+    /// Letterboxes the picture under `window` into a `chip` of `size` × `size` RGB bytes.
+    pub fn read_chip(&self, window: Window, readings: &dyn Readings, size: usize, chip: &mut [u8]) -> Result<()> {
+        if !self.is_upright() {
+            chip.copy_from_slice(&letterbox(&self.read(window, readings)?, size));
+            return Ok(());
+        }
+        self.with_toned(window, readings, |toned| {
+            letterbox_into(&toned, size, chip);
+            Ok(())
+        })
     }
 
     /// 255 for what lies above half of the largest value present, and 0 for the rest. Nothing is stretched.
     pub fn read_mask(&self) -> Result<GrayImage> {
-        let mask = self.convert(self.whole(), None, |pixels @ Pixels { width, height, .. }| {
+        self.with_pixels(self.whole(), None, |pixels @ Pixels { width, height, .. }| {
             let mut mask = reserve(width * height)?;
             let mut largest = 0.0_f32;
             let nodata = self.nodata().map(|value| value as f32);
             pixels.for_each_brightest(nodata, |_, value| largest = largest.max(value));
             pixels.for_each_brightest(nodata, |pixel, value| mask[pixel] = 255 * u8::from(value > largest / 2.0));
-            Ok(GrayImage::from_raw(width as u32, height as u32, mask).ok_or("is too large")?.into())
-        });
-        mask.map(DynamicImage::into_luma8)
+            let image = GrayImage::from_raw(width as u32, height as u32, mask).ok_or("is too large")?;
+            Ok(self.turned_upright(image.into())?.into_luma8())
+        })
     }
 
     /// Where a GeoTIFF lies.
     #[cfg(feature = "cli")]
-    pub fn placement(&self, crs: super::Crs) -> Result<super::Placement> {
-        let placement = match &self.source {
-            Source::Tiff(tiff) => super::Placement::of(tiff.tags(), &self.overrides, crs),
+    pub fn georeference(&self, crs: super::Crs) -> Result<super::Georeference> {
+        let georeference = match &self.source {
+            Source::Tiff(tiff) => super::Georeference::of(tiff.tags(), &self.overrides, crs),
             Source::Photo(_) => Err(super::geo::NO_TRANSFORM.into()),
         };
-        placement.map_err(|cause| format!("{cause}, so its results cannot be placed")).at(&self.name)
+        georeference.map_err(|cause| format!("{cause}, so its results cannot be placed")).at(&self.name)
     }
 }

@@ -30,7 +30,7 @@ pub fn side_cars_of(image: &Path) -> impl Iterator<Item = PathBuf> {
 #[cfg_attr(not(feature = "cli"), allow(dead_code))]
 pub(super) struct Overrides {
     pub nodata: Option<f64>,
-    /// In GDAL's order.
+    /// The six numbers are in GDAL's order.
     pub transform: Option<Vec<f64>>,
     pub has_control_points: bool,
 }

@@ -10,7 +10,7 @@ use sha2::{Digest as _, Sha256};
 
 /// It has an entry of each kind for each sample, and so proves that they can be read.
 pub struct Survey {
-    /// In grey.
+    /// They are grey.
     pub thumbnails: Vec<Thumbnail>,
     pub digests: Vec<Digest>,
     pub imagery: Vec<Imagery>,

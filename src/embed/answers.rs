@@ -4,7 +4,9 @@ use crate::{Error, Result};
 /// What became of one box or image.
 #[repr(u32)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum BoxStatus {
+    /// It has a class.
     #[default]
     Answered = 0,
     /// A number is not finite, or the width or height is not above zero.
@@ -24,6 +26,7 @@ pub enum BoxStatus {
 }
 
 impl BoxStatus {
+    /// Says in a phrase why the box has no answer. It is empty for one that has.
     pub fn cause(self) -> &'static str {
         match self {
             Self::Answered => "",
@@ -48,12 +51,15 @@ impl From<RegionError> for BoxStatus {
     }
 }
 
-/// Unless the status is that it was answered, the class is -1 and the scores are NaN.
+/// The answer for one box or image. Unless the status is that it was answered, the class is -1 and the scores are NaN.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Answer {
+    /// Whether it was answered, or why not.
     pub status: BoxStatus,
+    /// The place of the likeliest class among the model's labels.
     pub class_index: i32,
+    /// The calibrated probability of that class.
     pub probability: f32,
     /// From 0 to 1; higher for a ship that is unlike every class.
     pub novelty: f32,
@@ -71,9 +77,13 @@ impl Answer {
 /// The rows of a box that was not answered are NaN.
 #[derive(Default)]
 pub struct Results<'a> {
+    /// One for each box. It cannot be left empty.
     pub answers: &'a mut [Answer],
+    /// A calibrated probability for each class.
     pub probabilities: &'a mut [f32],
+    /// A logit for each class.
     pub logits: &'a mut [f32],
+    /// Rows of [`Model::embedding_length`](crate::Model::embedding_length).
     pub embeddings: &'a mut [f32],
     /// `[side][side][maps]`, over the letterboxed chip.
     pub attention: &'a mut [f32],
@@ -94,10 +104,20 @@ impl Results<'_> {
             ("embeddings", self.embeddings.len(), embedding),
             ("attention", self.attention.len(), attention),
         ];
-        let mut buffers =
-            optional.into_iter().filter(|&(_, room, _)| room > 0).chain([("answers", self.answers.len(), 1)]);
-        buffers.find(|&(_, room, row)| room < count * row).map_or(Ok(()), |(name, room, row)| {
-            Err(Error::Setting(format!("{name} has room for {room} values, and {} are needed", count * row)))
-        })
+        let filled = optional.into_iter().filter(|&(_, room, _)| room > 0);
+        for (name, room, row) in filled.chain([("answers", self.answers.len(), 1)]) {
+            if room < count * row {
+                return Err(Error::Setting(format!(
+                    "{name} has room for {room} values, and {} are needed",
+                    count * row
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// The buffers of the probabilities, the logits, the embeddings and the attention.
+    pub(super) fn buffers(&mut self) -> [&mut [f32]; 4] {
+        [self.probabilities, self.logits, self.embeddings, self.attention]
     }
 }

@@ -1,19 +1,28 @@
-use super::pipeline::Pipeline;
-use super::{Answer, BoxStatus, Frame, FrameLayout, Model, Results};
-use crate::data::{ModelReadings, Reading, Region, Scene, letterbox};
+use super::delivery::{Held, Ledger};
+use super::patches::{Patches, patch_bytes};
+use super::{BoxStatus, Frame, FrameLayout, Model, Results};
+use crate::data::{ModelReadings, Reading, Region, Scene, Window};
+use crate::engine::Device;
+use crate::engine::device::cpu::cores;
 use crate::engine::device::cuda::ForeignStream;
-use crate::engine::ops::crop::{Cut, MAX_SIDE, Resize};
+use crate::engine::ops::crop::Cut;
+use crate::inference::{Input, Runner, RunnerOptions};
 use crate::{Error, Result};
+use rayon::prelude::*;
 use std::ffi::c_void;
 
-/// On CUDA, a box of a frame in host memory goes up as it is if it is no larger. Others are letterboxed first.
-const UPLOADED_BOX_BYTES: usize = 512 << 10;
+/// On a card a session starts with room to upload so much for each box of a batch, within these limits. The least holds
+/// a whole 1080p frame of any 8-bit format, and the default batch of 16 gets room for a 4K one.
+const UPLOAD_BYTES_FOR_A_BOX: usize = 2 << 20;
+const LEAST_UPLOAD_BYTES: usize = 8 << 20;
+const MOST_UPLOAD_BYTES: usize = 64 << 20;
 
+/// The sizes of a [`Session`], and how it reads deep samples.
 #[derive(Clone, Copy, Debug)]
 pub struct SessionOptions {
-    /// The most boxes or images in one call, up to 1024.
+    /// The most boxes or images that the network takes at once, up to 1024. A call with more is split.
     pub max_batch: usize,
-    /// On the CPU, counting the caller's. 0 is one for each core.
+    /// The CPU's threads, counting the caller's; 0 is one for each core. With a card they copy and decode.
     pub threads: usize,
     /// It overrides what the model remembers. Raw frames have no bands to choose.
     pub reading: Reading,
@@ -25,137 +34,135 @@ impl Default for SessionOptions {
     }
 }
 
-/// Working memory, and threads or a CUDA stream, of its own. Calls on raw frames allocate nothing.
+/// What one call classifies.
+#[derive(Clone, Copy)]
+enum Work<'a> {
+    /// Boxes of a frame that the device reads where it lies.
+    InPlace {
+        address: u64,
+        layout: FrameLayout,
+        boxes: &'a [Region],
+    },
+    /// Boxes of a frame in host memory, for a card.
+    Uploaded {
+        frame: Frame<'a>,
+        boxes: &'a [Region],
+    },
+    Encoded(&'a [&'a [u8]]),
+}
+
+/// Runs a [`Model`] with working memory, and threads or a CUDA stream, of its own.
 ///
-/// After an error it can be used again, unless [`Error::needs_restart`].
+/// A call on a raw frame allocates nothing, unless it is larger than any before it: it has more boxes than `max_batch`,
+/// or on a card one box outgrows the room for uploads. After an error the session can be used again, unless
+/// [`Error::needs_restart`].
+///
+/// ```no_run
+/// use c2net::{Answer, Frame, FrameLayout, Model, PixelFormat, Region, Session};
+///
+/// let model = Model::open("model.safetensors", Default::default())?;
+/// let mut session = Session::new(&model, Default::default())?;
+///
+/// let pixels = vec![0; 3 * 1920 * 1080];
+/// let frame = Frame { pixels: &pixels, layout: FrameLayout::packed(PixelFormat::Rgb8, 1920, 1080) };
+/// let boxes = [Region { x: 410.0, y: 220.0, width: 180.0, height: 64.0 }];
+/// let mut answers = [Answer::default()];
+/// session.classify(&frame, &boxes, &mut answers.as_mut_slice().into())?;
+/// println!("{}", model.labels()[answers[0].class_index as usize]);
+/// # Ok::<(), c2net::Error>(())
+/// ```
 pub struct Session {
-    /// Before the pipeline, whose device it must not outlive.
+    /// It comes before the runner, whose device it must not outlive.
     foreign: Option<ForeignStream>,
-    pipeline: Pipeline,
+    runner: Runner,
     model: Model,
-    max_batch: usize,
+    options: SessionOptions,
     readings: ModelReadings,
-    /// For each box of the last call, its row in the pipeline, or why it has none.
-    rows: Vec<std::result::Result<usize, BoxStatus>>,
-    /// Why images could not be read, by their place in the last call.
-    messages: Vec<(usize, String)>,
+    /// The lengths of one box's logits, embedding and attention.
+    lengths: [usize; 3],
+    ledger: Ledger,
+    held: Held,
     enqueued: bool,
-    /// Pixels on their way to the pipeline, which fill it from the start.
-    pool: Vec<u8>,
-    pool_used: usize,
-    letterbox_scratch: Vec<u32>,
-    probabilities: Vec<f32>,
-    /// Started for the first encoded image. Outside it, the decoder of JPEG in TIFF would start rayon's global pool.
-    decoding_thread: Option<rayon::ThreadPool>,
+    patches: Patches,
+    /// Where each patch lies among its batch's pixels.
+    patch_places: Vec<usize>,
+    /// They start with the first encoded image. Outside them, the decoder of JPEG in TIFF would start rayon's global pool.
+    decoders: Option<rayon::ThreadPool>,
+}
+
+fn warm_runner(model: &Model, device: &Device, options: &SessionOptions, upload_bytes: usize) -> Result<Runner> {
+    let options = RunnerOptions {
+        precision: model.0.precision,
+        max_batch: options.max_batch,
+        input: Input::Boxes { upload_bytes },
+        details: true,
+        threads: options.threads,
+        ..RunnerOptions::for_device(device)
+    };
+    let mut runner = Runner::sharing(&model.0.classifier, &model.0.weights, device, options)?;
+    runner.warm_up()?;
+    Ok(runner)
 }
 
 impl Session {
-    /// It compiles every batch size and runs once, so the first call is as quick as the rest.
-    pub fn new(model: &Model, SessionOptions { max_batch, threads, reading }: SessionOptions) -> Result<Self> {
-        let size = model.architecture().size;
-        let on_cuda = model.is_on_cuda();
-        let readings = model.architecture().readings(reading)?;
-        if threads > 1024 {
-            return Err(Error::Setting(format!("threads is {threads}, and must be at most 1024")));
+    /// Compiles every batch size and runs it, so that the first call is as quick as the rest.
+    pub fn new(model: &Model, mut options: SessionOptions) -> Result<Self> {
+        let readings = model.architecture().readings(options.reading)?;
+        if options.threads > 1024 {
+            return Err(Error::Setting(format!("threads is {}, and must be at most 1024", options.threads)));
+        } else if options.threads == 0 {
+            options.threads = cores();
         }
-        let threads = if threads > 0 { threads } else { std::thread::available_parallelism().map_or(1, usize::from) };
-        let for_a_box = if on_cuda { UPLOADED_BOX_BYTES } else { 0 }.max(3 * size * size);
-        let pipeline = Pipeline::new(
-            &model.0,
-            model.0.model.device().sibling(threads)?,
-            max_batch,
-            if on_cuda { for_a_box } else { 1 },
-        )?;
+        let device = model.0.classifier.device().sibling(options.threads)?;
+        let room =
+            options.max_batch.saturating_mul(UPLOAD_BYTES_FOR_A_BOX).clamp(LEAST_UPLOAD_BYTES, MOST_UPLOAD_BYTES);
+        let runner = warm_runner(model, &device, &options, room)?;
+        let [side, maps] = model.attention_shape();
+        let lengths = [model.labels().len(), model.embedding_length(), side * side * maps];
         Ok(Self {
-            foreign: ForeignStream::new(&pipeline.device)?,
-            pipeline,
+            foreign: ForeignStream::new(&device)?,
+            runner,
             model: model.clone(),
-            max_batch,
+            options,
             readings,
-            rows: Vec::with_capacity(max_batch),
-            messages: Vec::new(),
+            lengths,
+            ledger: Ledger::new(model.0.scorer.clone(), options.max_batch, lengths),
+            held: Held::default(),
             enqueued: false,
-            pool: vec![0; max_batch * for_a_box],
-            pool_used: 0,
-            letterbox_scratch: vec![
-                0;
-                if on_cuda {
-                    Resize { source: [MAX_SIDE; 2], target: [size; 2] }.scratch_words()
-                } else {
-                    0
-                }
-            ],
-            probabilities: vec![0.0; model.labels().len()],
-            decoding_thread: None,
+            patches: Patches { windows: Vec::with_capacity(options.max_batch), room },
+            patch_places: Vec::with_capacity(options.max_batch),
+            decoders: None,
         })
     }
 
+    /// The model that it runs.
     pub fn model(&self) -> &Model {
         &self.model
     }
 
     /// Classifies boxes within a raw frame. A box over the edge is clipped, and a bad one has only its own status.
     pub fn classify(&mut self, frame: &Frame<'_>, boxes: &[Region], results: &mut Results<'_>) -> Result<()> {
-        results.require_room(boxes.len(), self.pipeline.lengths)?;
-        self.enqueue(frame, boxes)?;
+        results.require_room(boxes.len(), self.lengths)?;
+        self.submit_frame(frame, boxes, Some(results))?;
         self.wait(results)
     }
 
     /// Classifies whole images, each the bytes of a JPEG, PNG, BMP, TIFF or WebP file.
     pub fn classify_encoded(&mut self, images: &[&[u8]], results: &mut Results<'_>) -> Result<()> {
-        results.require_room(images.len(), self.pipeline.lengths)?;
-        self.begin(images.len())?;
-        for (index, bytes) in images.iter().enumerate() {
-            let name = format!("image {index}");
-            let readings = self.readings.clone();
-            let decode =
-                || Scene::from_bytes(name.as_ref(), bytes).and_then(|scene| scene.read(scene.whole(), &readings));
-            match self.decoding_thread()?.install(decode) {
-                Ok(image) => {
-                    let chip = letterbox(&image, self.model.architecture().size);
-                    self.pool[self.pool_used..][..chip.len()].copy_from_slice(&chip);
-                    self.add_pooled(self.chip());
-                }
-                Err(cause) => {
-                    self.rows.push(Err(BoxStatus::Unreadable));
-                    self.messages.push((index, cause.to_string()));
-                }
-            }
-        }
-        self.start()?;
+        results.require_room(images.len(), self.lengths)?;
+        self.require_idle()?;
+        self.submit(Work::Encoded(images), Some(results))?;
         self.wait(results)
     }
 
-    fn decoding_thread(&mut self) -> Result<&rayon::ThreadPool> {
-        let thread =
-            self.decoding_thread.take().map_or_else(|| rayon::ThreadPoolBuilder::new().num_threads(1).build(), Ok);
-        let thread =
-            thread.map_err(|cause| Error::Setting(format!("cannot start a thread to decode images: {cause}")))?;
-        Ok(self.decoding_thread.insert(thread))
-    }
-
-    /// The first half of [`Session::classify`]. On CUDA it returns once the work is queued, and on the CPU it does the
-    /// work. Either way the frame is free again.
+    /// The first half of [`Session::classify`]. On CUDA it returns once the last batch is queued, and on the CPU it does
+    /// the work. Either way the frame is free again.
     pub fn enqueue(&mut self, frame: &Frame<'_>, boxes: &[Region]) -> Result<()> {
-        let needed = frame.layout.bytes()?;
-        let given = frame.pixels.len();
-        if given < needed {
-            return Err(Error::Setting(format!("the frame has {given} bytes, and its layout needs {needed}")));
-        }
-        self.begin(boxes.len())?;
-        for region in boxes {
-            match frame.layout.cut(region, &self.readings) {
-                Ok(cut) if self.model.is_on_cuda() => self.add_for_upload(cut, &frame.pixels[cut.address as usize..]),
-                // SAFETY: the box lies in the frame, and the CPU has finished with it when `start` returns.
-                Ok(cut) => unsafe { self.add_in_place(cut, frame.pixels.as_ptr() as u64) },
-                Err(status) => self.rows.push(Err(status)),
-            }
-        }
-        self.start()
+        self.submit_frame(frame, boxes, None)
     }
 
     /// Like [`Session::enqueue`], for a frame in the memory of the model's card. The work follows what is on `stream`
-    /// now, and what is put on it later follows the work. The host does not wait.
+    /// now, and what is put on it later follows the work. For up to `max_batch` boxes the host does not wait.
     ///
     /// # Safety
     /// `stream` is null or a stream of the card's primary context, and the frame stays allocated until the work is done.
@@ -166,26 +173,22 @@ impl Session {
         boxes: &[Region],
         stream: *mut c_void,
     ) -> Result<()> {
-        let on_cpu = || Error::Setting("a frame in device memory needs a model on CUDA".into());
-        self.foreign.as_ref().ok_or_else(on_cpu)?.require_reachable(pixels, layout.bytes()?)?;
-        self.begin(boxes.len())?;
-        // SAFETY: the caller's promises.
-        unsafe {
-            for region in boxes {
-                match layout.cut(region, &self.readings) {
-                    Ok(cut) => self.add_in_place(cut, pixels),
-                    Err(status) => self.rows.push(Err(status)),
-                }
-            }
-            self.foreign.iter().try_for_each(|foreign| foreign.follow(stream))?;
-            self.start()?;
-            if let Err(cause) = self.foreign.iter().try_for_each(|foreign| foreign.lead(stream)) {
-                // Nobody will wait for a failed enqueue, so the frame must be free now.
-                self.enqueued = false;
-                return self.pipeline.finish().and(Err(cause.into()));
-            }
-            Ok(())
+        let Some(foreign) = &self.foreign else {
+            return Err(Error::Setting("a frame in device memory needs a model on CUDA".into()));
+        };
+        foreign.require_reachable(pixels, layout.bytes()?)?;
+        self.require_idle()?;
+        // SAFETY: the caller's promise.
+        unsafe { foreign.follow(stream) }?;
+        self.submit(Work::InPlace { address: pixels, layout: *layout, boxes }, None)?;
+        // SAFETY: as above.
+        if let Some(Err(cause)) = self.foreign.as_ref().map(|foreign| unsafe { foreign.lead(stream) }) {
+            // Nobody will wait for a failed enqueue, so the frame must be free now.
+            self.enqueued = false;
+            self.runner.abandon();
+            return Err(cause.into());
         }
+        Ok(())
     }
 
     /// Waits for what was enqueued, and fills a row of `results` for each of its boxes.
@@ -193,117 +196,161 @@ impl Session {
         if !self.enqueued {
             return Err(Error::Setting("nothing has been enqueued".into()));
         }
-        results.require_room(self.rows.len(), self.pipeline.lengths)?;
+        let count = self.ledger.rows.len();
+        results.require_room(count, self.lengths)?;
         self.enqueued = false;
-        self.pipeline.finish()?;
-        let Pipeline { has_data, rows: outputs, lengths, .. } = &self.pipeline;
-        let of_row = |row: usize| -> [&[f32]; 3] {
-            std::array::from_fn(|output| &outputs[output][row * lengths[output]..][..lengths[output]])
-        };
-        for (index, row) in self.rows.iter_mut().enumerate() {
-            *row = row.and_then(|row| match (has_data[row], of_row(row)[0].iter().all(|logit| logit.is_finite())) {
-                (0, _) => Err(BoxStatus::NoData),
-                (_, false) => Err(BoxStatus::NotFinite),
-                _ => Ok(row),
-            });
-            let [logits, embedding, attention] = of_row(row.unwrap_or(0));
-            let verdict = self.model.0.judge.judge(logits, embedding, &mut self.probabilities);
-            let probability = self.probabilities[verdict.class];
-            let is_novel = verdict.is_novel == Some(true);
-            let answer = Answer {
-                status: BoxStatus::Answered,
-                class_index: verdict.class as i32,
-                probability,
-                novelty: verdict.novelty,
-                is_novel,
-            };
-            results.answers[index] = row.map_or_else(Answer::failed, |_| answer);
-            let buffers =
-                [&mut results.probabilities, &mut results.logits, &mut results.embeddings, &mut results.attention];
-            for (buffer, values) in buffers.into_iter().zip([&self.probabilities, logits, embedding, attention]) {
-                let Some(target) = buffer.get_mut(index * values.len()..(index + 1) * values.len()) else { continue };
-                if row.is_ok() { target.copy_from_slice(values) } else { target.fill(f32::NAN) }
-            }
-        }
+        self.held.copy_to(results);
+        self.ledger.deliver(self.runner.finish()?, count, results);
         Ok(())
     }
 
-    /// Why box or image `index` of the last call was not answered; empty if it was.
+    /// Says why box or image `index` of the last call was not answered. It is empty if it was.
     pub fn cause(&self, index: usize) -> &str {
-        let status = self.rows.get(index).and_then(|row| row.err()).unwrap_or_default();
-        self.messages.iter().find(|(place, _)| *place == index).map_or(status.cause(), |(_, message)| message)
+        if let Ok(found) = self.ledger.messages.binary_search_by_key(&index, |(place, _)| *place) {
+            return &self.ledger.messages[found].1;
+        }
+        self.ledger.rows.get(index).and_then(|row| row.err()).unwrap_or_default().cause()
     }
 
     /// How many boxes are waiting for [`Session::wait`].
     pub fn pending(&self) -> usize {
-        if self.enqueued { self.rows.len() } else { 0 }
+        if self.enqueued { self.ledger.rows.len() } else { 0 }
     }
 
-    pub(crate) fn require_fit(&self, count: usize) -> Result<()> {
-        let too_many = || {
-            Error::Setting(format!("{count} boxes or images are over the session's max_batch of {}", self.max_batch))
-        };
-        (count <= self.max_batch).then_some(()).ok_or_else(too_many)
+    /// The runner under it, for the benchmark.
+    pub(crate) fn runner(&mut self) -> &mut Runner {
+        &mut self.runner
     }
 
-    fn begin(&mut self, count: usize) -> Result<()> {
-        if self.enqueued {
-            return Err(Error::Setting("wait for the last enqueue before the next".into()));
+    fn require_idle(&self) -> Result<()> {
+        if self.enqueued { Err(Error::Setting("wait for the last enqueue before the next".into())) } else { Ok(()) }
+    }
+
+    fn submit_frame(&mut self, frame: &Frame<'_>, boxes: &[Region], results: Option<&mut Results<'_>>) -> Result<()> {
+        let layout = frame.layout;
+        let needed = layout.bytes()?;
+        let given = frame.pixels.len();
+        if given < needed {
+            return Err(Error::Setting(format!("the frame has {given} bytes, and its layout needs {needed}")));
         }
-        self.require_fit(count)?;
-        self.pipeline.clear();
-        self.rows.clear();
-        self.messages.clear();
-        self.pool_used = 0;
-        Ok(())
+        self.require_idle()?;
+        if !self.model.is_on_cuda() {
+            // The CPU has finished with the frame when `submit` returns.
+            return self.submit(Work::InPlace { address: frame.pixels.as_ptr() as u64, layout, boxes }, results);
+        }
+        let windows = boxes.iter().filter_map(|region| layout.window(region).ok());
+        let largest = windows.map(|window| patch_bytes(&layout, layout.patch_around(window))).max().unwrap_or(0);
+        if largest > self.patches.room {
+            // A quarter more keeps a box that grows from frame to frame from compiling each time.
+            let room = largest + largest / 4;
+            self.runner = warm_runner(&self.model, &self.runner.device().clone(), &self.options, room)?;
+            self.patches.room = room;
+        }
+        self.submit(Work::Uploaded { frame: *frame, boxes }, results)
     }
 
-    fn start(&mut self) -> Result<()> {
-        self.pipeline.start(&self.pool[..self.pool_used])?;
+    /// Starts every batch of a call, each prepared while the one before it runs, and leaves the last for `wait`. The
+    /// answers of the others go to `results`, or without those are held.
+    fn submit(&mut self, work: Work<'_>, mut results: Option<&mut Results<'_>>) -> Result<()> {
+        let count = match work {
+            Work::InPlace { boxes, .. } | Work::Uploaded { boxes, .. } => boxes.len(),
+            Work::Encoded(images) => images.len(),
+        };
+        self.ledger.clear();
+        self.held.resized(0, &self.ledger);
+        while self.ledger.rows.len() < count {
+            let first = self.ledger.rows.len();
+            let next = first..count.min(first + self.options.max_batch);
+            self.runner.next_batch().clear();
+            match work {
+                Work::InPlace { address, layout, boxes } => self.add_in_place(address, &layout, &boxes[next]),
+                Work::Uploaded { frame, boxes } => self.add_uploaded(&frame, &boxes[next]),
+                Work::Encoded(images) => self.add_encoded(&images[next])?,
+            }
+            let finished = self.runner.advance()?;
+            match &mut results {
+                Some(results) => self.ledger.deliver(finished, first, results),
+                None => {
+                    let mut held = self.held.resized(first, &self.ledger);
+                    self.ledger.deliver(finished, first, &mut held);
+                }
+            }
+        }
         self.enqueued = true;
         Ok(())
     }
 
-    /// # Safety
-    /// The pipeline's device can read the box, in a frame at this address, until it has finished.
-    unsafe fn add_in_place(&mut self, cut: Cut, frame: u64) {
-        // SAFETY: the caller's promise.
-        self.rows.push(Ok(unsafe { self.pipeline.push(Cut { address: frame + cut.address, absolute: true, ..cut }) }));
+    fn add_in_place(&mut self, frame: u64, layout: &FrameLayout, boxes: &[Region]) {
+        for region in boxes {
+            let row = layout.window(region).map(|window| {
+                let cut = layout.cut(window, &self.readings);
+                // SAFETY: the box lies in the frame, which whoever made the `Work` keeps alive for the device.
+                unsafe { self.runner.next_batch().push(Cut { address: frame + cut.address, absolute: true, ..cut }) }
+            });
+            self.ledger.rows.push(row);
+        }
     }
 
-    /// A chip that is letterboxed already, which the pipeline leaves as it is.
-    fn chip(&self) -> Cut {
-        let size = self.model.architecture().size as u32;
-        Cut { stride: 3 * size, width: size, height: size, channels: 3, ..Cut::default() }
+    /// Adds as many of the boxes as there is room to upload, which is at least one.
+    fn add_uploaded(&mut self, Frame { pixels, layout }: &Frame<'_>, boxes: &[Region]) {
+        self.patches.windows.clear();
+        let fits = |region: &&Region| layout.window(region).map_or(true, |window| self.patches.add(layout, window));
+        let taken = boxes.iter().take_while(fits).count();
+
+        self.patch_places.clear();
+        for &patch in &self.patches.windows {
+            let copy = layout.of_patch(patch);
+            let row = |row| &pixels[layout.patch_row_start(patch, row)..][..copy.stride];
+            self.patch_places.push(self.runner.copy_rows(copy.stored_rows(), copy.stride, row));
+        }
+        for region in &boxes[..taken] {
+            let row = layout.window(region).map(|window| {
+                let index = self.patches.holding(window).expect("a patch was added for the box");
+                let patch = self.patches.windows[index];
+                let within = Window { x: window.x - patch.x, y: window.y - patch.y, ..window };
+                let cut = layout.of_patch(patch).cut(within, &self.readings);
+                let address = self.patch_places[index] as u64 + cut.address;
+                // SAFETY: the box lies in its patch, which has just been copied to that place.
+                unsafe { self.runner.next_batch().push(Cut { address, ..cut }) }
+            });
+            self.ledger.rows.push(row);
+        }
     }
 
-    /// Its pixels have just been written to the pool.
-    fn add_pooled(&mut self, cut: Cut) {
-        let cut = Cut { address: self.pool_used as u64, ..cut };
-        self.pool_used += cut.extent();
-        // SAFETY: it lies in the pool, which CUDA uploads and the CPU reads in place.
-        unsafe {
-            if self.model.is_on_cuda() {
-                self.rows.push(Ok(self.pipeline.push(cut)))
+    fn add_encoded(&mut self, images: &[&[u8]]) -> Result<()> {
+        let decoders = match &mut self.decoders {
+            Some(decoders) => decoders,
+            absent => {
+                let builder = rayon::ThreadPoolBuilder::new().num_threads(self.options.threads);
+                let started = builder.thread_name(|index| format!("c2net-decode-{index}")).build();
+                absent.insert(
+                    started
+                        .map_err(|cause| Error::Setting(format!("cannot start threads to decode images: {cause}")))?,
+                )
+            }
+        };
+        let first = self.ledger.rows.len();
+        let size = self.runner.size();
+        let readings = &self.readings;
+        let decode = |(index, (bytes, chip)): (usize, (&&[u8], &mut [u8]))| {
+            let scene = Scene::from_bytes(format!("image {}", first + index).as_ref(), bytes)?;
+            scene.read_chip(scene.whole(), readings, size, chip)
+        };
+        let batch = self.runner.next_batch();
+        let chips = batch.set_chips(images.len()).par_chunks_exact_mut(3 * size * size);
+        let outcomes: Vec<Result<()>> =
+            decoders.install(|| images.par_iter().zip(chips).enumerate().with_max_len(1).map(decode).collect());
+        batch.retain_chips(outcomes.iter().map(Result::is_ok));
+
+        let mut rows = 0..;
+        for (index, outcome) in (first..).zip(outcomes) {
+            if let Err(cause) = outcome {
+                self.ledger.messages.push((index, cause.to_string()));
+                self.ledger.rows.push(Err(BoxStatus::Unreadable));
             } else {
-                self.add_in_place(cut, self.pool.as_ptr() as u64)
+                self.ledger.rows.extend(rows.next().map(Ok));
             }
         }
-    }
-
-    fn add_for_upload(&mut self, cut: Cut, pixels: &[u8]) {
-        let size = self.model.architecture().size;
-        let line = cut.line_bytes();
-        let free = &mut self.pool[self.pool_used..];
-        if line * cut.height as usize <= UPLOADED_BOX_BYTES {
-            let lines = pixels.chunks(cut.stride as usize).take(cut.height as usize);
-            free.chunks_exact_mut(line).zip(lines).for_each(|(target, source)| target.copy_from_slice(&source[..line]));
-            self.add_pooled(Cut { stride: line as u32, ..cut });
-        } else if let Some(toned) = cut.pixels(pixels).toned(cut.levels) {
-            toned.letterbox(size, &mut free[..3 * size * size], &mut self.letterbox_scratch);
-            self.add_pooled(self.chip());
-        } else {
-            self.rows.push(Err(BoxStatus::NoData));
-        }
+        Ok(())
     }
 }

@@ -1,11 +1,24 @@
 /// What can go wrong while recording, compiling or running a program.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[warn(missing_docs)]
 pub enum Error {
     /// An op was given tensors or settings that it cannot take.
     #[error("{op}: {problem}")]
-    Usage { op: &'static str, problem: String },
+    Usage {
+        /// The op's name.
+        op: &'static str,
+        /// What it could not take.
+        problem: String,
+    },
+    /// Memory could not be reserved.
     #[error("out of memory on {device}: could not reserve {} MiB; try a smaller batch or size, which needs no restart", .bytes >> 20)]
-    OutOfMemory { device: &'static str, bytes: usize },
+    OutOfMemory {
+        /// The CPU or the GPU.
+        device: &'static str,
+        /// The size that was asked for.
+        bytes: usize,
+    },
     /// A library or the driver is missing or too old, which a process finds out only once.
     #[error("{0}, and then restart the process")]
     Unavailable(String),

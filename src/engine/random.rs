@@ -29,6 +29,7 @@ impl Stream {
         name.bytes().fold(self, |stream, byte| stream.branch(byte.into()))
     }
 
+    /// The 64 random bits at this index of the stream.
     pub fn bits(self, index: usize) -> u64 {
         mix(self.0.wrapping_add(index as u64))
     }

@@ -1,6 +1,6 @@
 use super::status::{Status, guarded};
 use super::{c_string, hand_out, null, release, sized, slice};
-use crate::classifier::DeviceChoice;
+use crate::inference::DeviceChoice;
 use crate::models::Precision;
 use crate::{Error, Result, embed};
 use std::cell::RefCell;

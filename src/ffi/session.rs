@@ -17,9 +17,9 @@ pub struct CSession {
 pub struct CSessionOptions {
     /// sizeof(c2net_session_options)
     pub size: usize,
-    /// The most boxes or images in one call, up to 1024. Default: 16.
+    /// The most boxes or images that the network takes at once, up to 1024. A call with more is split. Default: 16.
     pub max_batch: usize,
-    /// On the CPU, counting the caller's. Default: one for each core.
+    /// The CPU's threads, counting the caller's. With a card they copy and decode. Default: one for each core.
     pub threads: usize,
     /// Three bands of encoded images, counted from 1, that are red, green and blue.
     pub bands: *const u16,
@@ -106,31 +106,32 @@ unsafe fn buffers<'a>(given: *const CResults, session: &embed::Session, count: u
     }
 }
 
-unsafe fn enqueue(
+/// Enqueues the boxes, and with `results` waits for them too.
+unsafe fn submit(
     session: &mut embed::Session,
     frame: *const CFrame,
-    boxes: *const Region,
-    count: usize,
+    boxes: &[Region],
+    results: Option<&mut Results<'_>>,
 ) -> Result<()> {
     // SAFETY: the header's contract.
     unsafe {
         let CFrame { pixels, width, height, stride, format, on_device, stream, .. } = sized("frame", frame)?;
-        let boxes = slice("boxes", boxes, count)?;
         let known = PixelFormat::ALL.into_iter().find(|&known| known as u32 == format);
         let format =
             known.ok_or_else(|| Error::Setting(format!("frame.format is {format}, which is no c2net_pixel_format")))?;
-        let layout = FrameLayout {
-            format,
-            width,
-            height,
-            stride: if stride == 0 { width.saturating_mul(format.pixel_bytes()) } else { stride },
-        };
-        match (layout.bytes()?, on_device) {
-            _ if pixels.is_null() => Err(null("frame.pixels")),
-            (bytes, 0) => {
-                session.enqueue(&Frame { pixels: slice("frame.pixels", pixels.cast(), bytes)?, layout }, boxes)
-            }
-            _ => session.enqueue_on_device(pixels as u64, &layout, boxes, stream),
+        let layout =
+            FrameLayout { format, width, height, stride: if stride == 0 { format.row_bytes(width) } else { stride } };
+        let bytes = layout.bytes()?;
+        if pixels.is_null() {
+            return Err(null("frame.pixels"));
+        } else if on_device != 0 {
+            session.enqueue_on_device(pixels as u64, &layout, boxes, stream)?;
+            return results.map_or(Ok(()), |results| session.wait(results));
+        }
+        let frame = Frame { pixels: slice("frame.pixels", pixels.cast(), bytes)?, layout };
+        match results {
+            Some(results) => session.classify(&frame, boxes, results),
+            None => session.enqueue(&frame, boxes),
         }
     }
 }
@@ -170,8 +171,9 @@ pub unsafe extern "C" fn c2net_session_release(session: *mut CSession) {
     unsafe { release(session) }
 }
 
-/// Classifies `count` boxes of a raw frame, and allocates nothing. A box over the edge is clipped. A bad box has only its
-/// own status, and does not fail the call.
+/// Classifies `count` boxes of a raw frame. A box over the edge is clipped. A bad box has only its own status, and
+/// does not fail the call. It allocates nothing, unless it is larger than any before it: it has more boxes than
+/// max_batch, or on a card one box outgrows the room for uploads.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn c2net_classify(
     session: *mut CSession,
@@ -183,12 +185,13 @@ pub unsafe extern "C" fn c2net_classify(
     // SAFETY: the header's contract.
     guarded(|| unsafe {
         let session = borrowed(session)?;
-        let mut results = session.require_fit(count).and_then(|()| buffers(results, session, count))?;
-        enqueue(session, frame, boxes, count).and_then(|()| session.wait(&mut results))
+        let boxes = slice("boxes", boxes, count)?;
+        let mut results = buffers(results, session, count)?;
+        submit(session, frame, boxes, Some(&mut results))
     })
 }
 
-/// The first half of c2net_classify. On CUDA it returns once the work is queued, and on the CPU it does the work.
+/// The first half of c2net_classify. On CUDA it returns once the last batch is queued, and on the CPU it does the work.
 /// Either way the boxes, and a frame in host memory, are free again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn c2net_enqueue(
@@ -198,7 +201,7 @@ pub unsafe extern "C" fn c2net_enqueue(
     count: usize,
 ) -> Status {
     // SAFETY: the header's contract.
-    guarded(|| unsafe { enqueue(borrowed(session)?, frame, boxes, count) })
+    guarded(|| unsafe { submit(borrowed(session)?, frame, slice("boxes", boxes, count)?, None) })
 }
 
 /// The second half. It must follow each c2net_enqueue that succeeded.
@@ -222,10 +225,9 @@ pub unsafe extern "C" fn c2net_classify_encoded(
     // SAFETY: the header's contract.
     guarded(|| unsafe {
         let session = borrowed(session)?;
-        let mut results = session.require_fit(count).and_then(|()| buffers(results, session, count))?;
-        let files = slice("images", images, count)?
-            .iter()
-            .map(|image| slice("an image's bytes", image.bytes.cast(), image.length));
+        let images = slice("images", images, count)?;
+        let mut results = buffers(results, session, count)?;
+        let files = images.iter().map(|image| slice("an image's bytes", image.bytes.cast(), image.length));
         session.classify_encoded(&files.collect::<Result<Vec<_>>>()?, &mut results)
     })
 }

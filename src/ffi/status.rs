@@ -62,6 +62,7 @@ pub fn silently<T>(work: impl FnOnce() -> T) -> std::thread::Result<T> {
     outcome
 }
 
+/// Runs a call's work, and turns its error or panic into a status and this thread's message.
 pub fn guarded(work: impl FnOnce() -> Result<()>) -> Status {
     let (status, message) = match silently(work) {
         Ok(Ok(())) => return Status::Ok,

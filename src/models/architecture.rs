@@ -1,14 +1,23 @@
+//! What a model file says about its model.
+#![warn(missing_docs)]
+
 use crate::data::{ClassFolders, Imagery, ModelReadings, Reading, Sample};
 use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
 
+/// The network under the head.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Backbone {
+    /// ResNet-18
     Resnet18,
+    /// ResNet-34
     Resnet34,
+    /// ResNet-50
     Resnet50,
+    /// ResNet-101
     Resnet101,
 }
 
@@ -18,10 +27,13 @@ impl std::fmt::Display for Backbone {
     }
 }
 
+/// What turns the backbone's features into classes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum HeadKind {
+    /// The paper's attention maps, feature refinement and proxies
     C2net,
     /// The paper's baseline: mean pooling and one layer
     Linear,
@@ -29,37 +41,44 @@ pub enum HeadKind {
 
 /// What held-out images showed of a trained model.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Calibration {
     /// It divides the logits before the softmax.
     pub temperature: f32,
+    /// One known ship in twenty has a novelty above it.
     pub novelty_threshold: f32,
 }
 
 /// What a model file must say about itself to be rebuilt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Architecture {
     /// The names of the class folders, in the order of the logits.
     pub classes: Vec<String>,
     /// A display name for each class, if they were given.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub class_names: Option<Vec<String>>,
+    /// The network under the head.
     pub backbone: Backbone,
     /// The side of the square input.
     pub size: usize,
-    /// M, the attention maps.
+    /// The number of attention maps, which the paper calls M.
     pub heads: usize,
     /// The feature channels that each map gates.
     pub width: usize,
-    /// n, for each class.
+    /// The proxies of each class, which the paper calls n.
     pub proxies: usize,
+    /// The kind of head.
     pub head: HeadKind,
-    /// As it was trained.
+    /// How its training files were read.
     #[serde(flatten)]
     pub reading: Reading,
     /// The kinds of file that the reading is for. It is recorded only with a reading.
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[doc(hidden)]
     pub imagery: Vec<Imagery>,
+    /// A model has one if it was trained with enough held-out images.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub calibration: Option<Calibration>,
 }
@@ -84,8 +103,16 @@ impl Default for Architecture {
 
 impl Architecture {
     /// The default head on `backbone`, with classes named `0`, `1` and so on.
+    #[doc(hidden)]
     pub fn numbered(classes: usize, backbone: Backbone, size: usize) -> Self {
         Self { classes: (0..classes).map(|class| class.to_string()).collect(), backbone, size, ..Self::default() }
+    }
+
+    /// The same after a `change`. Other crates cannot write this type's fields in a literal.
+    #[doc(hidden)]
+    pub fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
+        change(&mut self);
+        self
     }
 
     /// What users see: the display names, or else the folders' names.
@@ -93,7 +120,13 @@ impl Architecture {
         self.class_names.as_ref().unwrap_or(&self.classes)
     }
 
+    /// What divides the logits before the softmax. It is 1 for a model that has not been calibrated.
+    pub fn temperature(&self) -> f32 {
+        self.calibration.map_or(1.0, |calibration| calibration.temperature)
+    }
+
     /// The class that each of `names` means, which is its folder's name or its display name.
+    #[doc(hidden)]
     pub fn find_classes(&self, names: &[String]) -> Vec<Option<usize>> {
         let among = |known: &[String]| -> Vec<Option<usize>> {
             names.iter().map(|name| known.iter().position(|other| other == name)).collect()
@@ -104,20 +137,24 @@ impl Architecture {
         kinds[1].iter().zip(&kinds[0]).map(|(first, second)| first.or(*second)).collect()
     }
 
+    #[doc(hidden)]
     pub fn samples(&self, folders: &ClassFolders) -> crate::Result<Vec<Sample>> {
         folders.samples(self.find_classes(&folders.names()), "the model")
     }
 
     /// How files are read where the user says nothing.
+    #[doc(hidden)]
     pub fn remembered(&self) -> ModelReadings {
         ModelReadings { given: Reading::default(), remembered: self.reading, trained_on: self.imagery.clone() }
     }
 
+    #[doc(hidden)]
     pub fn readings(&self, given: Reading) -> crate::Result<ModelReadings> {
         given.validate().map_err(crate::Error::Setting)?;
         Ok(ModelReadings { given, ..self.remembered() })
     }
 
+    #[doc(hidden)]
     pub fn validate(&self) -> Result<(), String> {
         let limits = [
             ("the number of classes", self.classes.len(), 1..=2048),

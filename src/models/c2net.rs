@@ -3,11 +3,13 @@
 //! FD-CAM makes M attention maps, and teaches them by a counterfactual and by decoupling the regions that they pool.
 //! FAM gates features with those maps, refines them (FRM), and gathers each class around its proxies.
 
-use super::{Architecture, Inferred, Losses, Objective};
+use super::LossGroup::{Classification, Counterfactual, Fam, Fdcam};
+use super::{Architecture, Inferred, LossTerm, Losses, Objective};
 use crate::engine::nn::{BatchNorm, Conv, Init, Linear, Mode, Parameters, Piece};
 use crate::engine::ops::cosine::{Goal, Pairing};
 use crate::engine::{Result, State, Tape, Tensor};
 
+/// The head's layers, from the trunk to the logits.
 pub struct C2NetHead {
     maps: usize,
     /// The attention's scores and the features, by one 1×1 convolution and one batch norm.
@@ -82,6 +84,7 @@ impl C2NetHead {
         &self.proxies
     }
 
+    /// Records the main branch, with frozen statistics.
     pub fn infer(&self, tape: &mut Tape, trunk: Tensor) -> Result<Inferred> {
         let projected = self.projection(tape, trunk, Mode::Inference)?;
         let strip = tape.state(&self.strip);
@@ -99,6 +102,7 @@ impl C2NetHead {
         Ok(Inferred { logits: self.effect.apply(tape, embedding)?, embedding, attention: Some(attention) })
     }
 
+    /// Records both branches in training, and the eight terms of the loss.
     pub fn losses(
         &self,
         tape: &mut Tape,
@@ -121,15 +125,18 @@ impl C2NetHead {
         let other_classes = Pairing::Within { size: classes * n, group: n };
         let together = Goal { apart: false, logarithmic: log_agg };
         let apart = Goal { apart: true, logarithmic: log_dec };
+        let regions = pooled.regions;
+        let local = pooled.local;
+        let term = LossTerm::record;
         let terms = vec![
-            ("cls", tape.layer("loss.cls").cross_entropy(logits, labels, smoothing)?), // 25
-            ("effect", tape.layer("loss.effect").cross_entropy(effect, labels, smoothing)?), // 10
-            ("region_dec", tape.layer("loss.region_dec").pair_loss(pooled.regions, each_pair(m), apart)?), // 12
-            ("region_agg", tape.layer("loss.region_agg").pair_loss(pooled.regions, Pairing::Halves, together)?), // 15
-            ("local_dec", tape.layer("loss.local_dec").pair_loss(pooled.local, each_pair(views / 2), apart)?), // 16
-            ("feature_agg", tape.layer("loss.feature_agg").proxy_loss(feature, proxies, labels, together)?), // 19
-            ("proxy_dec", tape.layer("loss.proxy_dec").pair_loss(proxies, other_classes, apart)?), // 20
-            ("proxy_agg", tape.layer("loss.proxy_agg").pair_loss(proxies, each_pair(n), together)?), // 21
+            term(tape, "cls", Classification, &|tape| tape.cross_entropy(logits, labels, smoothing))?, // 25
+            term(tape, "effect", Counterfactual, &|tape| tape.cross_entropy(effect, labels, smoothing))?, // 10
+            term(tape, "region_dec", Fdcam, &|tape| tape.pair_loss(regions, each_pair(m), apart))?,    // 12
+            term(tape, "region_agg", Fdcam, &|tape| tape.pair_loss(regions, Pairing::Halves, together))?, // 15
+            term(tape, "local_dec", Fdcam, &|tape| tape.pair_loss(local, each_pair(views / 2), apart))?, // 16
+            term(tape, "feature_agg", Fam, &|tape| tape.proxy_loss(feature, proxies, labels, together))?, // 19
+            term(tape, "proxy_dec", Fam, &|tape| tape.pair_loss(proxies, other_classes, apart))?,      // 20
+            term(tape, "proxy_agg", Fam, &|tape| tape.pair_loss(proxies, each_pair(n), together))?,    // 21
         ];
         Ok(Losses { terms, logits })
     }

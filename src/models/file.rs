@@ -1,6 +1,6 @@
 //! Saving a model, loading one, and starting a new one from the weights of another.
 
-use super::{ActivationSteps, Architecture, BACKBONE_PREFIX, Model, TensorFile};
+use super::{ActivationScales, Architecture, BACKBONE_PREFIX, Classifier, TensorFile};
 use crate::Result;
 use crate::data::Digests;
 use crate::engine::Device;
@@ -16,13 +16,15 @@ const BY_CLASS: [&str; 4] = ["fc.weight", "fc.bias", "effect.weight", "proxies"]
 struct About {
     #[serde(flatten)]
     architecture: Architecture,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    activation_steps: Option<ActivationSteps>,
+    #[serde(rename = "activation_steps", skip_serializing_if = "Option::is_none")]
+    activation_scales: Option<ActivationScales>,
     #[serde(skip_serializing_if = "Option::is_none")]
     training_images: Option<Digests>,
 }
 
 impl Architecture {
+    /// Reads it from a model file.
+    #[doc(hidden)]
     pub fn of(file: &TensorFile) -> Result<Self> {
         let architecture: Self = file.about(KIND)?;
         architecture.validate().map_err(|cause| file.error(cause))?;
@@ -30,7 +32,8 @@ impl Architecture {
     }
 }
 
-impl Model {
+impl Classifier {
+    /// Reads every weight of a model file.
     pub fn load(path: &Path, device: &Device) -> Result<Self> {
         let model = Self::open(path, device)?;
         model.parameters.iter().try_for_each(|parameter| parameter.state.load())?;
@@ -48,23 +51,24 @@ impl Model {
         file.defer_all(&model.parameters.iter().collect::<Vec<_>>())?;
         let about: About = file.about(KIND)?;
         model.training_images = about.training_images;
-        match about.activation_steps {
-            Some(steps) => model.with_steps_of(file, steps),
+        match about.activation_scales {
+            Some(scales) => model.with_scales_of(file, scales),
             None => Ok(model),
         }
     }
 
+    /// Writes the model, and replaces any file at `path` only once that is complete.
     pub fn save(&self, path: &Path) -> Result<()> {
-        let activation_steps = self.int8.as_ref().map(|int8| int8.activation_steps.clone());
-        let steps = self.int8.iter().flat_map(|int8| &int8.weight_steps);
-        let steps =
-            steps.map(|(layer, steps)| Ok((format!("{layer}.weight"), steps.to_vec()?))).collect::<Result<_>>()?;
+        let activation_scales = self.int8.as_ref().map(|int8| int8.activation_scales.clone());
+        let scales = self.int8.iter().flat_map(|int8| &int8.weight_scales);
+        let scales =
+            scales.map(|(layer, scales)| Ok((format!("{layer}.weight"), scales.to_vec()?))).collect::<Result<_>>()?;
         let about = About {
             architecture: self.architecture.clone(),
-            activation_steps,
+            activation_scales,
             training_images: self.training_images.clone(),
         };
-        TensorFile::save(path, KIND, &about, &self.parameters.iter().collect::<Vec<_>>(), &steps)
+        TensorFile::save(path, KIND, &about, &self.parameters.iter().collect::<Vec<_>>(), &scales)
     }
 
     /// Takes the backbone from a timm or torchvision file.

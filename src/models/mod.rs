@@ -2,6 +2,7 @@
 
 mod architecture;
 mod c2net;
+mod container;
 #[cfg(feature = "download")]
 mod download;
 mod file;
@@ -9,12 +10,13 @@ mod int8;
 mod onnx;
 mod precision;
 pub mod pretrained;
+mod quantize;
 mod resnet;
 mod tensor_file;
 mod tensor_rows;
 
 pub use architecture::{Architecture, Backbone, Calibration, HeadKind};
-pub use int8::{Activation, ActivationSteps};
+pub use int8::{ActivationScales, QuantizedLayerOutput};
 pub use precision::Precision;
 pub use tensor_file::TensorFile;
 
@@ -37,7 +39,7 @@ pub const BACKBONE_PREFIX: &str = "backbone.";
 pub const FRM_PREFIX: &str = "frm.";
 
 /// A classifier and its weights, on a device.
-pub struct Model {
+pub struct Classifier {
     architecture: Architecture,
     parameters: Parameters,
     backbone: ResNet,
@@ -92,26 +94,59 @@ impl Default for Objective {
     }
 }
 
+/// The parts of the paper's loss that have a weight of their own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LossGroup {
+    Classification,
+    Counterfactual,
+    /// The decoupling and the agreement of the attention's regions.
+    Fdcam,
+    /// The gathering of features around proxies.
+    Fam,
+}
+
+/// One term of eq. 26.
+pub struct LossTerm {
+    pub name: &'static str,
+    pub group: LossGroup,
+    pub value: Tensor,
+}
+
+impl LossTerm {
+    fn record(
+        tape: &mut Tape,
+        name: &'static str,
+        group: LossGroup,
+        loss: &dyn Fn(&mut Tape) -> engine::Result<Tensor>,
+    ) -> engine::Result<Self> {
+        Ok(Self { name, group, value: loss(tape.layer(&format!("loss.{name}")))? })
+    }
+}
+
 /// A training pass over a batch.
 pub struct Losses {
-    /// The terms of eq. 26, by name.
-    pub terms: Vec<(&'static str, Tensor)>,
+    /// The classification loss comes first.
+    pub terms: Vec<LossTerm>,
     pub logits: Tensor,
 }
 
 impl Losses {
+    /// Records the plain sum of the terms.
     pub fn total(&self, tape: &mut Tape) -> engine::Result<Tensor> {
         self.weighted_total(tape, |_| 1.0)
     }
 
-    /// The first term, and each of the others times the `weight` of its name.
-    pub fn weighted_total(&self, tape: &mut Tape, weight: impl Fn(&str) -> f32) -> engine::Result<Tensor> {
-        let add = |total, &(name, term): &(&str, Tensor)| tape.layer("loss").combine(total, term, [1.0, weight(name)]);
-        self.terms[1..].iter().try_fold(self.terms[0].1, add)
+    /// Records the first term plus each of the others times the `weight` of its group.
+    pub fn weighted_total(&self, tape: &mut Tape, weight: impl Fn(LossGroup) -> f32) -> engine::Result<Tensor> {
+        let mut total = self.terms[0].value;
+        for term in &self.terms[1..] {
+            total = tape.layer("loss").combine(total, term.value, [1.0, weight(term.group)])?;
+        }
+        Ok(total)
     }
 }
 
-impl Model {
+impl Classifier {
     /// A model with freshly drawn weights.
     pub fn random(architecture: Architecture, device: &Device, seed: u64) -> Result<Self> {
         let model = Self::blank(architecture, device)?;
@@ -265,7 +300,7 @@ impl Model {
         self.backbone.channels()
     }
 
-    /// The part of [`Model::losses`] that follows the backbone.
+    /// The part of [`Classifier::losses`] that follows the backbone.
     pub fn head_losses(
         &self,
         tape: &mut Tape,
@@ -278,10 +313,8 @@ impl Model {
             Head::C2Net(head) => head.losses(tape, trunk, labels, noise, objective)?,
             Head::Linear(fc) => {
                 let logits = tape.layer("pool").mean_pool(trunk).and_then(|pooled| fc.apply(tape, pooled))?;
-                Losses {
-                    terms: vec![("cls", tape.layer("loss.cls").cross_entropy(logits, labels, objective.smoothing)?)],
-                    logits,
-                }
+                let loss = |tape: &mut Tape| tape.cross_entropy(logits, labels, objective.smoothing);
+                Losses { terms: vec![LossTerm::record(tape, "cls", LossGroup::Classification, &loss)?], logits }
             }
         })
     }

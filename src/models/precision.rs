@@ -1,4 +1,4 @@
-use super::Model;
+use super::Classifier;
 use crate::engine::{DType, Device};
 use crate::{Error, Result};
 
@@ -6,11 +6,14 @@ use crate::{Error, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+#[warn(missing_docs)]
 pub enum Precision {
     /// The fastest that the hardware has
     Auto,
     /// True f32, never TF32
     F32,
+    /// 16 bits with the range of f32
     Bf16,
     /// For inference on CUDA
     F16,
@@ -19,6 +22,7 @@ pub enum Precision {
 }
 
 impl Precision {
+    /// Every precision.
     pub const ALL: [Self; 5] = [Self::Auto, Self::F32, Self::Bf16, Self::F16, Self::Int8];
 
     /// The type that it names; `None` for `Auto`.
@@ -32,6 +36,7 @@ impl Precision {
         }
     }
 
+    #[doc(hidden)]
     pub fn for_inference(self, device: &Device) -> Result<DType> {
         if self == Self::F16 && !device.is_cuda() {
             return Err(Error::Setting("f16 runs only on CUDA; on the CPU use bf16 or f32".into()));
@@ -40,7 +45,8 @@ impl Precision {
     }
 
     /// For inference, where `U8` is int8.
-    pub fn for_model(self, model: &Model) -> Result<DType> {
+    #[doc(hidden)]
+    pub fn for_model(self, model: &Classifier) -> Result<DType> {
         match (self, model.is_int8()) {
             (Self::Int8, false) => {
                 Err(Error::Setting("int8 needs a model that `c2net quantize` has calibrated".into()))
@@ -50,6 +56,7 @@ impl Precision {
         }
     }
 
+    #[doc(hidden)]
     pub fn for_training(self, device: &Device) -> Result<DType> {
         if self == Self::F16 {
             return Err(Error::Setting(
@@ -65,6 +72,7 @@ impl Precision {
     }
 }
 
+#[doc(hidden)]
 impl From<DType> for Precision {
     fn from(dtype: DType) -> Self {
         Self::ALL.into_iter().find(|precision| precision.named() == Some(dtype)).unwrap_or(Self::F32)

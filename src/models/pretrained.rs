@@ -12,6 +12,7 @@ use std::path::PathBuf;
 
 const MANIFEST: &str = include_str!("../../weights/manifest.toml");
 
+/// One pinned download of `weights/manifest.toml`.
 #[derive(serde::Deserialize)]
 pub struct Entry {
     pub(super) repository: String,

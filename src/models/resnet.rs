@@ -1,6 +1,6 @@
 //! ResNet (He et al. 2016) without its classifier, with torchvision's strides and tensor names.
 
-use super::int8::{Activation, Int8};
+use super::int8::{Int8, QuantizedLayerOutput};
 use super::{BACKBONE_PREFIX, Backbone};
 use crate::engine::nn::{BatchNorm, Conv, Mode, Parameters};
 use crate::engine::{Result, Tape, Tensor};
@@ -10,6 +10,7 @@ pub const STRIDE: usize = 32;
 
 pub const POOL: &str = "backbone.maxpool";
 
+/// The stem and the residual blocks.
 pub struct ResNet {
     stem: Unit,
     blocks: Vec<Block>,
@@ -127,7 +128,7 @@ impl ResNet {
         &self.stem
     }
 
-    /// All but the stem's.
+    /// The convolutions of the blocks, which are all but the stem's.
     pub fn block_convolutions(&self) -> impl Iterator<Item = &Conv> {
         let units = self.blocks.iter().flat_map(|block| block.inner.iter().chain([&block.last]).chain(&block.shortcut));
         units.map(|unit| &unit.0)
@@ -151,21 +152,21 @@ impl ResNet {
     /// The trunk has the type of `images`, with bytes between them.
     pub fn apply_int8(&self, tape: &mut Tape, images: Tensor, int8: &Int8) -> Result<Tensor> {
         let pooled = self.pooled_stem(tape, images, Mode::Inference)?;
-        let bytes = tape.quantize(pooled, int8.scale(POOL, false)?)?;
+        let bytes = tape.quantize(pooled, int8.quantization(POOL, false)?)?;
         let trunk = self.blocks(bytes, |Unit(conv, norm), x, residual, relu| {
-            let layer = conv.quantized(tape, &int8.weight_steps[conv.name()], norm);
-            tape.quantized_conv(x, &layer, residual, int8.scale(conv.name(), !relu)?)
+            let layer = conv.quantized(tape, &int8.weight_scales[conv.name()], norm);
+            tape.quantized_conv(x, &layer, residual, int8.quantization(conv.name(), !relu)?)
         })?;
         let dtype = tape.spec(images).dtype;
         tape.dequantize(trunk, dtype)
     }
 
-    pub fn activations(&self, tape: &mut Tape, images: Tensor) -> Result<Vec<Activation>> {
+    pub fn activations(&self, tape: &mut Tape, images: Tensor) -> Result<Vec<QuantizedLayerOutput>> {
         let pooled = self.pooled_stem(tape, images, Mode::Inference)?;
-        let mut all = vec![Activation { layer: POOL.into(), tensor: pooled, signed: false }];
+        let mut all = vec![QuantizedLayerOutput { layer: POOL.into(), tensor: pooled, signed: false }];
         self.blocks(pooled, |unit, x, residual, relu| {
             let tensor = unit.apply(tape, x, residual, relu, Mode::Inference)?;
-            all.push(Activation { layer: unit.0.name().into(), tensor, signed: !relu });
+            all.push(QuantizedLayerOutput { layer: unit.0.name().into(), tensor, signed: !relu });
             Ok(tensor)
         })?;
         Ok(all)

@@ -1,128 +1,43 @@
 //! Safetensors files, with tensors in PyTorch's layouts and our description in the metadata entry `c2net`.
 
-use super::tensor_rows::{STEP_SUFFIX, TensorRows};
+use super::container::Container;
+use super::tensor_rows::{SCALE_SUFFIX, TensorRows, all_finite};
 use crate::engine::nn::Parameter;
 use crate::engine::ops::conv::quantized::level;
 use crate::error::{AtPath, Error, Result};
 use crate::files::write_atomically;
-use safetensors::tensor::{Dtype, Metadata, TensorInfo, TensorView};
+use safetensors::tensor::{Dtype, TensorInfo, TensorView};
 use serde::{Serialize, de::DeserializeOwned};
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 /// Format 2 adds int8. Every other file is still written as format 1, which older builds read.
 const FLOAT_FORMAT: u64 = 1;
 const NEWEST_FORMAT: u64 = 2;
 const ENTRY: &str = "c2net";
-const MAX_BYTES: u64 = 2 << 30;
-/// The safetensors format's own limit.
-const MAX_HEADER_BYTES: u64 = 100_000_000;
-
 /// An open file, of which only the header has been read.
 #[derive(Clone)]
-pub struct TensorFile(Arc<Opened>);
-
-struct Opened {
-    /// What errors call it.
-    path: PathBuf,
-    source: Source,
-    data_start: u64,
-    metadata: Metadata,
-}
-
-enum Source {
-    /// With its status when it was opened.
-    File(File, std::fs::Metadata),
-    Memory(Vec<u8>),
-}
-
-impl Source {
-    /// Fails if the file has been written over since it was opened, or the weights would be of two models.
-    fn read(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
-        match self {
-            Self::Memory(all) => all.get(offset as usize..).unwrap_or_default().read_exact(bytes),
-            Self::File(file, then) => {
-                let read = file.read_exact_at(bytes, offset);
-                let now = file.metadata()?;
-                let is_same = (now.len(), now.modified().ok()) == (then.len(), then.modified().ok());
-                if is_same { read } else { Err(io::Error::other("changed while it was being read")) }
-            }
-        }
-    }
-}
-
-/// What a file that does not start as safetensors do really is.
-fn wrong_format(start: &[u8]) -> Option<&'static str> {
-    match start {
-        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => None,
-        [] => Some("is empty"),
-        _ if start.starts_with(b"version https://git-lfs") => {
-            Some("is a Git LFS pointer, not the weights; run `git lfs pull`")
-        }
-        [b'P', b'K', 3, 4, ..] | [0x80, 2..=5, ..] => {
-            Some("is a PyTorch pickle, which is never loaded; save it as safetensors")
-        }
-        _ => Some("is not a safetensors file"),
-    }
-}
+pub struct TensorFile(Arc<Container>);
 
 fn with_article(noun: &str) -> String {
     format!("{} {noun}", if noun.starts_with(['a', 'e', 'i', 'o', 'u']) { "an" } else { "a" })
 }
 
 impl TensorFile {
+    /// Reads the header of the file at `path`.
     pub fn open(path: &Path) -> Result<Self> {
-        // Opening a pipe could wait for ever.
-        if !std::fs::metadata(path).at(path)?.is_file() {
-            return Err(Error::file(path, "is not a regular file"));
-        }
-        let file = File::open(path).at(path)?;
-        let status = file.metadata().at(path)?;
-        Self::new(path, status.len(), Source::File(file, status))
+        Ok(Self(Container::open(path)?.into()))
     }
 
-    /// `name` stands in errors.
+    /// Copies a file's bytes. `name` stands for it in errors.
     pub fn from_bytes(name: &Path, bytes: &[u8]) -> Result<Self> {
-        let mut copy = Vec::new();
-        let kept = if bytes.len() as u64 > MAX_BYTES { &bytes[..32] } else { bytes };
-        copy.try_reserve_exact(kept.len())
-            .map_err(|_| crate::engine::Error::OutOfMemory { device: "the CPU", bytes: kept.len() })?;
-        copy.extend_from_slice(kept);
-        Self::new(name, bytes.len() as u64, Source::Memory(copy))
+        Ok(Self(Container::from_bytes(name, bytes)?.into()))
     }
 
-    fn new(path: &Path, length: u64, source: Source) -> Result<Self> {
-        let mut start = vec![0; length.min(32) as usize];
-        source.read(0, &mut start).at(path)?;
-        let too_large = (length > MAX_BYTES).then_some("is over the limit of 2 GiB for weights");
-        if let Some(cause) = wrong_format(&start).or(too_large) {
-            return Err(Error::file(path, cause));
-        }
-        let damaged = |cause: &dyn std::fmt::Display| Error::file(path, format!("is truncated or damaged ({cause})"));
-        let data_start = 8 + start.first_chunk().map_or(0, |&bytes| u64::from_le_bytes(bytes));
-        if data_start > length.min(MAX_HEADER_BYTES) {
-            return Err(damaged(&"its header is cut short, or too long"));
-        }
-        let mut header = vec![0; data_start as usize - 8];
-        source.read(8, &mut header).at(path)?;
-        let metadata: Metadata = serde_json::from_slice(&header).map_err(|cause| damaged(&cause))?;
-        let described = data_start.saturating_add(metadata.data_len() as u64);
-        if described != length {
-            return Err(damaged(&format!("it has {length} bytes, and its header describes {described}")));
-        }
-        Ok(Self(Arc::new(Opened { path: path.to_owned(), source, data_start, metadata })))
-    }
-
+    /// An error that names this file.
     pub fn error(&self, cause: impl std::fmt::Display) -> Error {
-        Error::file(&self.0.path, cause)
-    }
-
-    pub(super) fn read_data(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        self.0.source.read(self.0.data_start + offset as u64, bytes).at(&self.0.path)
+        self.0.error(cause)
     }
 
     /// The description of a file that must be of this `kind`.
@@ -141,13 +56,13 @@ impl TensorFile {
         }
     }
 
-    /// Sorted, and without the steps of I8 tensors, or PyTorch's batch counters, which nothing uses.
+    /// Sorted, and without the scales of I8 tensors, or PyTorch's batch counters, which nothing uses.
     pub fn names(&self) -> Vec<String> {
-        let is_steps = |name: &str| {
-            name.strip_suffix(STEP_SUFFIX).and_then(|name| self.info(name)).is_some_and(|info| info.dtype == Dtype::I8)
+        let is_scales = |name: &str| {
+            name.strip_suffix(SCALE_SUFFIX).and_then(|name| self.info(name)).is_some_and(|info| info.dtype == Dtype::I8)
         };
         let mut names: Vec<String> = self.0.metadata.tensors().into_keys().collect();
-        names.retain(|name| !name.ends_with("num_batches_tracked") && !is_steps(name));
+        names.retain(|name| !name.ends_with("num_batches_tracked") && !is_scales(name));
         names.sort();
         names
     }
@@ -162,9 +77,7 @@ impl TensorFile {
 
     /// A tensor that must have this shape and be finite.
     pub fn tensor(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
-        let rows = TensorRows::new(self, name, shape)?;
-        let mut values = vec![0.0; shape.iter().product()];
-        rows.read(0, &mut values).map(|()| values)
+        TensorRows::new(&self.0, name, shape)?.read_all()
     }
 
     /// Fills `parameters`, and refuses a file that holds anything more.
@@ -179,7 +92,7 @@ impl TensorFile {
         let (filters, others): (Vec<&Parameter>, Vec<_>) =
             parameters.iter().partition(|parameter| parameter.is_filter());
         for filter in filters {
-            filter.state.defer(TensorRows::new(self, filter.name(), &filter.pieces[0].shape)?)?;
+            filter.state.defer(TensorRows::new(&self.0, filter.name(), &filter.pieces[0].shape)?)?;
         }
         for other in others {
             other.state.write(&other.from_pieces(|piece| self.tensor(&piece.name, &piece.shape))?)?;
@@ -192,13 +105,13 @@ impl TensorFile {
     }
 
     /// Refuses to write a non-finite value, so that a diverged run never replaces a good file. The tensors named in
-    /// `steps` are written as I8.
+    /// `scales` are written as I8.
     pub fn save(
         path: &Path,
         kind: &str,
         about: &impl Serialize,
         parameters: &[&Parameter],
-        steps: &HashMap<String, Vec<f32>>,
+        scales: &HashMap<String, Vec<f32>>,
     ) -> Result<()> {
         #[derive(Serialize)]
         struct Envelope<'a, T> {
@@ -215,17 +128,17 @@ impl TensorFile {
                 if !all_finite(&values) {
                     return Err(Error::NotFinite(format!("the tensor {name} is not finite")));
                 }
-                let Some(steps) = steps.get(&name) else {
+                let Some(scales) = scales.get(&name) else {
                     tensors.push((name, Dtype::F32, shape, bytemuck::cast_slice(&values).to_vec()));
                     continue;
                 };
-                let rows = values.chunks_exact(values.len() / steps.len()).zip(steps);
-                let levels = rows.flat_map(|(row, &step)| row.iter().map(move |&weight| level(weight, step) as u8));
+                let rows = values.chunks_exact(values.len() / scales.len()).zip(scales);
+                let levels = rows.flat_map(|(row, &scale)| row.iter().map(move |&weight| level(weight, scale) as u8));
                 tensors.push((
-                    format!("{name}{STEP_SUFFIX}"),
+                    format!("{name}{SCALE_SUFFIX}"),
                     Dtype::F32,
                     &shape[..1],
-                    bytemuck::cast_slice(steps).to_vec(),
+                    bytemuck::cast_slice(scales).to_vec(),
                 ));
                 tensors.push((name, Dtype::I8, shape, levels.collect()));
             }
@@ -234,14 +147,9 @@ impl TensorFile {
             .iter()
             .map(|(name, dtype, shape, bytes)| TensorView::new(*dtype, shape.to_vec(), bytes).map(|view| (name, view)));
         let views: Vec<_> = views.collect::<std::result::Result<_, _>>().at(path)?;
-        let format = if steps.is_empty() { FLOAT_FORMAT } else { NEWEST_FORMAT };
+        let format = if scales.is_empty() { FLOAT_FORMAT } else { NEWEST_FORMAT };
         let about = serde_json::to_string(&Envelope { format, kind, about }).at(path)?;
         let bytes = safetensors::serialize(views, Some(HashMap::from([(ENTRY.to_owned(), about)]))).at(path)?;
         write_atomically(path, |file| file.write_all(&bytes))
     }
-}
-
-/// Without an early exit, so that it vectorises.
-pub(super) fn all_finite(values: &[f32]) -> bool {
-    values.iter().fold(true, |finite, value| finite & value.is_finite())
 }

@@ -1,41 +1,46 @@
 //! One tensor of a file, read from the disk some rows at a time.
 
-use super::tensor_file::{TensorFile, all_finite};
+use super::container::Container;
 use crate::engine::device::Deferred;
 use crate::engine::ops::conv::quantized::is_exact;
 use crate::{Result, engine};
 use half::{bf16, f16};
 use safetensors::tensor::Dtype;
+use std::sync::Arc;
 
-/// Ends the name of the steps of an I8 tensor, one for each row.
-pub const STEP_SUFFIX: &str = "_step";
+/// Ends the name of the scales of an I8 tensor, one for each row.
+pub const SCALE_SUFFIX: &str = "_step";
 
+/// Where a tensor lies in its file, and how its values are stored.
 pub struct TensorRows {
-    file: TensorFile,
+    file: Arc<Container>,
     name: String,
     dtype: Dtype,
     /// Among the file's data.
     start: usize,
+    rows: usize,
     row_length: usize,
     /// Of a filter, whose rows are `[channel][tap]` in the file and `[tap][channel]` on a device.
     taps: usize,
-    steps: Vec<f32>,
+    scales: Vec<f32>,
 }
 
 impl TensorRows {
     /// It must have this shape.
-    pub fn new(file: &TensorFile, name: &str, shape: &[usize]) -> Result<Self> {
-        let info = file.info(name).ok_or_else(|| file.error(format!("lacks the tensor {name}")))?;
+    pub fn new(file: &Arc<Container>, name: &str, shape: &[usize]) -> Result<Self> {
+        let info = file.metadata.info(name).ok_or_else(|| file.error(format!("lacks the tensor {name}")))?;
         if info.shape != shape {
             return Err(file.error(format!("the tensor {name} has shape {:?}, and {shape:?} is needed", info.shape)));
         }
-        let steps = match info.dtype {
+        let scales = match info.dtype {
             Dtype::F32 | Dtype::F16 | Dtype::BF16 => Vec::new(),
-            Dtype::I8 if shape.len() == 4 => file.tensor(&format!("{name}{STEP_SUFFIX}"), &shape[..1])?,
+            Dtype::I8 if shape.len() == 4 => {
+                Self::new(file, &format!("{name}{SCALE_SUFFIX}"), &shape[..1])?.read_all()?
+            }
             other => return Err(file.error(format!("the tensor {name} holds {other:?}; F32, F16 and BF16 are read"))),
         };
-        if !steps.iter().all(|step| step.is_normal() && *step > 0.0) {
-            return Err(file.error(format!("the tensor {name}{STEP_SUFFIX} must be above zero")));
+        if !scales.iter().all(|scale| scale.is_normal() && *scale > 0.0) {
+            return Err(file.error(format!("the tensor {name}{SCALE_SUFFIX} must be above zero")));
         }
         let row_length = shape.iter().skip(1).product();
         let taps = shape.iter().skip(2).product();
@@ -44,14 +49,22 @@ impl TensorRows {
             name: name.into(),
             dtype: info.dtype,
             start: info.data_offsets.0,
+            rows: shape.first().copied().unwrap_or(1),
             row_length,
             taps,
-            steps,
+            scales,
         })
     }
 
-    /// In the file's order. They must be finite.
-    pub fn read(&self, first_row: usize, values: &mut [f32]) -> Result<()> {
+    /// Reads the whole tensor, in the file's order.
+    pub fn read_all(&self) -> Result<Vec<f32>> {
+        let mut values = vec![0.0; self.rows * self.row_length];
+        self.read(0, &mut values)?;
+        Ok(values)
+    }
+
+    /// Reads rows in the file's order, and requires them to be finite.
+    fn read(&self, first_row: usize, values: &mut [f32]) -> Result<()> {
         match self.dtype {
             Dtype::F32 => self.read_raw(first_row, values)?,
             Dtype::F16 => self.widen(first_row, values, f16::to_f32)?,
@@ -76,8 +89,8 @@ impl TensorRows {
     }
 
     fn scale(&self, first_row: usize, values: &mut [f32]) {
-        for (row, step) in values.chunks_exact_mut(self.row_length).zip(&self.steps[first_row..]) {
-            row.iter_mut().for_each(|level| *level *= step);
+        for (row, scale) in values.chunks_exact_mut(self.row_length).zip(&self.scales[first_row..]) {
+            row.iter_mut().for_each(|level| *level *= scale);
         }
     }
 
@@ -122,4 +135,9 @@ impl Deferred for TensorRows {
     fn fill(&self, first_row: usize, values: &mut [f32]) -> engine::Result<()> {
         self.read_filters(first_row, values).map_err(|cause| engine::Error::Source(cause.to_string()))
     }
+}
+
+/// It has no early exit, so that it vectorises.
+pub(super) fn all_finite(values: &[f32]) -> bool {
+    values.iter().fold(true, |finite, value| finite & value.is_finite())
 }

@@ -2,10 +2,10 @@
 
 use super::Scores;
 use crate::Result;
-use crate::classifier::{Judge, Session, best, softmax};
 use crate::data::{Duplicate, ModelReadings, Sample, Survey, near_duplicates};
 use crate::files::{csv_text, path_text, write_atomically};
-use crate::models::{Architecture, Model};
+use crate::inference::{Runner, best, softmax};
+use crate::models::{Architecture, Classifier};
 use crate::progress::Progress;
 use std::path::{Path, PathBuf};
 
@@ -17,10 +17,11 @@ const PREDICTION_TITLES: [&str; 4] = ["path", "label", "probability", "duplicate
 pub(super) enum Duplicates {
     /// For each image, its likeness and the training file that it is of.
     Found(Vec<Option<(Duplicate, PathBuf)>>),
-    /// With the reason.
+    /// They could not be looked for, for this reason.
     Unknown(String),
 }
 
+/// A model's answers on one split, with their scores.
 pub struct Findings<'a> {
     pub scores: Scores,
     pub(super) model: &'a Architecture,
@@ -29,45 +30,44 @@ pub struct Findings<'a> {
     pub(super) readings: ModelReadings,
     /// The class of each sample, and its probability.
     pub(super) answers: Vec<(usize, f32)>,
-    /// Of some samples, each with its place. They are empty for a session without details.
+    /// Of some samples, each with its place. They are empty for a runner without details.
     pub(super) embeddings: Vec<(usize, Vec<f32>)>,
     pub(super) attention: Vec<(usize, Vec<f32>)>,
     pub(super) attention_shape: [usize; 2],
     pub(super) duplicates: Duplicates,
 }
 
-/// Keeps those of a batch's `rows` that belong to an even spread of `most` of all `count` samples.
-fn keep(kept: &mut Vec<(usize, Vec<f32>)>, rows: &[f32], batch: std::ops::Range<usize>, [most, count]: [usize; 2]) {
-    let rows = rows.chunks_exact((rows.len() / batch.len()).max(1));
-    kept.extend(batch.zip(rows).filter(|(at, _)| at * most % count < most).map(|(at, row)| (at, row.to_vec())));
+/// Keeps the `row` of sample `at` if that belongs to an even spread of `most` of all `count` samples.
+fn keep(kept: &mut Vec<(usize, Vec<f32>)>, row: &[f32], at: usize, [most, count]: [usize; 2]) {
+    if !row.is_empty() && at * most % count < most {
+        kept.push((at, row.to_vec()));
+    }
 }
 
 impl<'a> Findings<'a> {
     /// Files are named by their paths from `root`.
     pub fn gather(
-        model: &'a Model,
-        session: &mut Session,
+        model: &'a Classifier,
+        runner: &mut Runner,
+        readings: ModelReadings,
         samples: &'a [Sample],
         root: &'a Path,
         progress: &dyn Progress,
     ) -> Result<Self> {
         let architecture = model.architecture();
-        let temperature = if session.averages_views() { 1.0 } else { Judge::of(model)?.temperature() };
+        let temperature = if runner.averages_views() { 1.0 } else { architecture.temperature() };
         let mut answers = Vec::new();
         let mut embeddings = Vec::new();
         let mut attention = Vec::new();
         let mut shares = vec![0.0; architecture.classes.len()];
-        session.read_and_describe(samples, "scoring", progress, |batch| {
-            let first = answers.len();
-            for logits in batch.logits.chunks_exact(shares.len()) {
-                softmax(logits, temperature, &mut shares);
-                answers.push((best(logits), shares[best(logits)]));
-            }
-            keep(&mut embeddings, &batch.embeddings, first..answers.len(), [MOST_MAPPED, samples.len()]);
-            keep(&mut attention, &batch.attention, first..answers.len(), [MOST_ATTENDED, samples.len()]);
+        runner.run_samples(samples, &readings, "scoring", progress, |outputs| {
+            keep(&mut embeddings, outputs.embedding, answers.len(), [MOST_MAPPED, samples.len()]);
+            keep(&mut attention, outputs.attention, answers.len(), [MOST_ATTENDED, samples.len()]);
+            softmax(outputs.logits, temperature, &mut shares);
+            let class = best(outputs.logits);
+            answers.push((class, shares[class]));
         })?;
         let scores = Scores::new(architecture, samples, &answers.iter().map(|answer| answer.0).collect::<Vec<_>>());
-        let readings = session.readings().clone();
         let attention_shape = model.attention_shape();
         let duplicates = Duplicates::Unknown("no training split was given".into());
         Ok(Self {

@@ -3,7 +3,7 @@
 use super::findings::Duplicates;
 use super::{Findings, Scores, overlay, percent};
 use crate::Result;
-use crate::data::{NEAR_DUPLICATE, read_chip, resize};
+use crate::data::{NEAR_DUPLICATE, decode, letterbox, resize};
 use crate::error::AtPath;
 use base64::Engine;
 use image::RgbImage;
@@ -20,7 +20,7 @@ impl Findings<'_> {
     /// As the model saw it.
     fn chip(&self, path: &Path) -> Result<RgbImage> {
         let side = self.model.size as u32;
-        RgbImage::from_raw(side, side, read_chip(path, self.model.size, &self.readings)?)
+        RgbImage::from_raw(side, side, letterbox(&decode(path, &self.readings)?, self.model.size))
             .ok_or("is not square")
             .at(path)
     }

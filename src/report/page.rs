@@ -27,6 +27,7 @@ th, td { padding: 2px 10px; text-align: right } th:first-child { text-align: lef
 .confusion td, .confusion thead th { padding: 1px; min-width: 1.5em; text-align: center } .confusion td { border: 1px solid #eee }
 ";
 
+/// All that the page shows.
 pub struct Report<'a> {
     pub model: &'a Architecture,
     pub history: Option<&'a History>,

@@ -20,6 +20,7 @@ pub struct Scores {
     pub training_images_scored: Option<usize>,
 }
 
+/// One class's recall and precision. `support` is the number of its images.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ClassScore {
     pub label: String,

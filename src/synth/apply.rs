@@ -1,7 +1,7 @@
 //! Running a stage on files.
 
 use super::listing::{Item, Stems, stem};
-use super::model::{Change, Runner};
+use super::model::{Change, StageRunner};
 use super::sheet::write_png;
 use crate::data::{Reading, find_images};
 use crate::files::require_empty;
@@ -53,7 +53,7 @@ fn for_each<T: Sync>(
 
 /// Writes a mask for each image of `inputs`, which are files and folders, into the new or empty folder `out`.
 pub fn segment_files(
-    runner: &Runner,
+    runner: &StageRunner,
     inputs: &[PathBuf],
     reading: Reading,
     out: &Path,
@@ -66,7 +66,7 @@ pub fn segment_files(
 
 /// `paths` are the image, its mask and the result, or three folders of those.
 pub fn retouch_files(
-    runner: &Runner,
+    runner: &StageRunner,
     changes: &[Change],
     [image, mask, out]: [&Path; 3],
     reading: Reading,

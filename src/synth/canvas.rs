@@ -3,10 +3,11 @@
 //! A chip is stretched to the square by area, so no part of it is padding and the smallest ship keeps some weight. What
 //! the network finds is then interpolated onto the chip's own pixels.
 
-use crate::data::oriented;
 use crate::engine::device::cpu::math::to_byte;
+use crate::engine::ops::crop::oriented;
 use image::{GrayImage, RgbImage};
 
+/// A picture, and the mask of its ship.
 #[derive(Clone)]
 pub struct Chip {
     pub image: RgbImage,
@@ -14,10 +15,11 @@ pub struct Chip {
     pub mask: GrayImage,
 }
 
+/// A chip as a network sees it: square, and in floats.
 #[derive(Clone)]
 pub struct Canvas {
     pub side: usize,
-    /// From −1 to 1.
+    /// Each runs from −1 to 1.
     pub colours: Vec<[f32; 3]>,
     /// The share of each pixel that is ship.
     pub mask: Vec<f32>,

@@ -2,6 +2,7 @@
 
 use crate::engine::random::Stream;
 
+/// A stream, and how many values have been taken from it.
 pub struct Draw {
     stream: Stream,
     drawn: usize,

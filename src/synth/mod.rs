@@ -9,14 +9,14 @@ mod model;
 mod networks;
 mod render;
 mod sheet;
+mod stage_trainer;
 mod training;
-mod workshop;
 
 pub use apply::{retouch_files, segment_files};
 pub use build::{Build, Finish};
 pub use canvas::Chip;
-pub use model::{Change, Runner, StageModel};
+pub use model::{Change, StageModel, StageRunner};
 pub use networks::{Form, Stage};
 pub use render::{Class, Look, POSES, Renders, Up};
-pub use training::{Learner, Preset, Settings, tapes};
-pub use workshop::{Sources, Workshop};
+pub use stage_trainer::{Sources, StageTrainer};
+pub use training::{Preset, Settings, StageStep, tapes};

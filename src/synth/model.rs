@@ -14,11 +14,12 @@ use std::sync::{Mutex, PoisonError};
 
 pub(super) enum Network {
     Segmenter(UNet),
-    /// Of the background, and of the foreground.
+    /// The generators of the background and of the foreground.
     Aligner(Box<[Translator; 2]>),
     Harmonizer(Harmonizer),
 }
 
+/// The networks of one stage, on a device.
 pub struct StageModel {
     pub(super) stage: Stage,
     pub(super) form: Form,
@@ -103,21 +104,21 @@ pub(super) struct Ports {
 }
 
 /// A compiled model, which follows its weights as they are trained. Threads take turns at the network.
-pub struct Runner {
+pub struct StageRunner {
     stage: Stage,
     side: usize,
     program: Mutex<Program>,
     ports: Vec<Ports>,
 }
 
-impl Runner {
+impl StageRunner {
     pub fn new(model: &StageModel, precision: Precision) -> Result<Self> {
         if precision == Precision::Int8 {
             return Err(Error::Setting("int8 is only for classifiers".into()));
         }
         let device = model.parameters.device();
         let (tapes, ports) = model.record(precision.for_inference(device)?)?.into_iter().unzip();
-        let program = Mutex::new(Program::with_variants(device, tapes, Placement::Arena)?);
+        let program = Mutex::new(Program::with_tapes(device, tapes, Placement::Arena)?);
         Ok(Self { stage: model.stage, side: model.form.size, program, ports })
     }
 

@@ -22,7 +22,7 @@ pub fn thumbnail(image: &RgbImage) -> RgbImage {
     RgbImage::from_raw(CELL, CELL, letterbox(image, CELL as usize)).expect("a letterbox is square")
 }
 
-/// With the mask tinted red.
+/// A thumbnail with the mask tinted red.
 pub fn masked_thumbnail(Chip { image, mask }: &Chip) -> RgbImage {
     let mut tinted = image.clone();
     for (pixel, _) in tinted.pixels_mut().zip(mask.iter()).filter(|&(_, &ship)| ship > 0) {
@@ -31,7 +31,7 @@ pub fn masked_thumbnail(Chip { image, mask }: &Chip) -> RgbImage {
     thumbnail(&tinted)
 }
 
-/// From rows of [`thumbnail`]s.
+/// Writes a contact sheet from rows of [`thumbnail`]s.
 pub fn write_sheet(path: &Path, rows: &[Vec<RgbImage>]) -> Result<()> {
     let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
     let offset = |cells: usize| cells as u32 * (CELL + GAP) + GAP;

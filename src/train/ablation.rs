@@ -17,7 +17,7 @@ use toml::{Table, Value};
 const MARK: &str = "ablation.toml";
 
 /// A row of the paper's tables.
-pub struct Variant {
+pub struct Experiment {
     pub name: &'static str,
     pub tables: &'static [u8],
     /// Its overall and average accuracy, in percent.
@@ -38,15 +38,16 @@ enum Change {
     PlainAgg,
 }
 
-pub const VARIANTS: [Variant; 21] = {
+/// Every row of the paper's four tables.
+pub const EXPERIMENTS: [Experiment; 21] = {
     use Change::*;
     const fn row(
         name: &'static str,
         tables: &'static [u8],
         published: [f64; 2],
         changes: &'static [Change],
-    ) -> Variant {
-        Variant { name, tables, published, changes }
+    ) -> Experiment {
+        Experiment { name, tables, published, changes }
     }
     [
         row("baseline", &[1], [88.83, 88.66], &[LinearHead]),
@@ -73,7 +74,7 @@ pub const VARIANTS: [Variant; 21] = {
     ]
 };
 
-impl Variant {
+impl Experiment {
     /// Every variant starts from the paper's whole head, whatever else is `given`.
     fn settings(&self, given: &Table, seed: u32) -> Table {
         let mut settings = given.clone();
@@ -97,6 +98,7 @@ impl Variant {
     }
 }
 
+/// A folder of runs that differ only as the experiments say.
 pub struct Ablation<'a> {
     request: Request<'a>,
     first_seed: u32,
@@ -131,7 +133,7 @@ impl<'a> Ablation<'a> {
     /// The scores of each split, by its name, after training the variant unless that is done. `None` if it was stopped.
     pub fn scores(
         &self,
-        variant: &Variant,
+        variant: &Experiment,
         repeat: u32,
         device: &Device,
         stop: &AtomicBool,

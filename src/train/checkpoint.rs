@@ -11,7 +11,7 @@ use std::path::Path;
 
 const KIND: &str = "checkpoint";
 
-/// Its metadata.
+/// A checkpoint's metadata.
 #[derive(Serialize, Deserialize)]
 pub struct About {
     pub model: Architecture,
@@ -29,6 +29,7 @@ impl About {
     }
 }
 
+/// An open checkpoint, whose tensors have not been read yet.
 pub struct Checkpoint {
     pub file: TensorFile,
     pub about: About,

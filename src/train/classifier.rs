@@ -6,20 +6,21 @@ use super::folder::{PREDICTIONS, REPORT, RESULTS, RunFolder, SCORES, SPLIT, requ
 use super::sampling::epoch_order;
 use super::start::{self, Parent};
 use super::{Request, Settings, Splits, TrainingStep};
-use crate::classifier::{Judge, LEAST_TO_CALIBRATE, Session, SessionOptions};
-use crate::data::{Prefetch, Reading, Sample, read_chips};
+use crate::data::{ModelReadings, Prefetch, Reading, Sample, read_chips};
 use crate::engine::Device;
 use crate::engine::nn::Parameter;
 use crate::engine::random::Stream;
 use crate::error::{AtPath, Error, Result};
 use crate::files::write_text;
-use crate::models::Model;
+use crate::inference::{LEAST_TO_CALIBRATE, Runner, RunnerOptions, Scorer};
+use crate::models::Classifier;
 use crate::progress::Progress;
 use crate::report::{Findings, History, Report, Scores, unseen};
 use rayon::prelude::*;
 use std::collections::BTreeMap;
 use std::path::Path;
 
+/// A classifier with its data, its training step and its validation.
 pub struct ClassifierRecipe {
     pub settings: Settings,
     pub splits: Splits,
@@ -28,11 +29,12 @@ pub struct ClassifierRecipe {
     learnt: [Vec<bool>; 2],
     /// The validation images that it does not learn from.
     unseen: Vec<Sample>,
-    pub model: Model,
+    pub model: Classifier,
     batch: usize,
     step: TrainingStep,
     next_is_loaded: bool,
-    session: Session,
+    runner: Runner,
+    readings: ModelReadings,
 }
 
 impl ClassifierRecipe {
@@ -49,7 +51,7 @@ impl ClassifierRecipe {
         let inherited = parent.as_ref().map(|parent| parent.reading_for(&splits));
         let settings = settings.with_reading(given.or(inherited.unwrap_or_default()));
         let mut model = match checkpoint {
-            Some(checkpoint) => Model::blank(checkpoint.about.model.clone(), device)?,
+            Some(checkpoint) => Classifier::blank(checkpoint.about.model.clone(), device)?,
             None => start::model(&settings, &splits.classes, parent.as_ref(), device, request.offline, progress)?,
         };
         let contents =
@@ -81,16 +83,29 @@ impl ClassifierRecipe {
         let batch = settings.batch.min(splits.train.len());
         let unseen = unseen(&splits.validation, &learnt[0]);
         let step = TrainingStep::new(&model, &settings, batch)?;
-        let options = SessionOptions {
+        // A larger batch would only take longer to compile.
+        let options = RunnerOptions {
             precision: settings.precision,
             details: true,
-            reading: settings.reading(),
-            ..SessionOptions::default()
+            max_batch: 16,
+            ..RunnerOptions::for_device(device)
         };
-        let session = Session::new(&model, options)?;
+        let runner = Runner::new(&model, options)?;
+        let readings = model.architecture().readings(settings.reading())?;
         let fingerprint = contents.fingerprint;
-        let recipe =
-            Self { settings, splits, fingerprint, learnt, unseen, model, batch, step, next_is_loaded: false, session };
+        let recipe = Self {
+            settings,
+            splits,
+            fingerprint,
+            learnt,
+            unseen,
+            model,
+            batch,
+            step,
+            next_is_loaded: false,
+            runner,
+            readings,
+        };
         checkpoint
             .map_or(Ok(()), |checkpoint| checkpoint.file.load_all(&recipe.tensors().iter().collect::<Vec<_>>()))?;
         Ok(recipe)
@@ -99,7 +114,7 @@ impl ClassifierRecipe {
     /// Checks that the folder's model has the weights that this run ended with. Says whether it is whole; one of an earlier
     /// release is saved again, to gain its calibration and its record of training images.
     pub fn adopt(&mut self, path: &Path, position: &Position) -> Result<bool> {
-        let saved = Model::open(path, self.model.device())?;
+        let saved = Classifier::open(path, self.model.device())?;
         let mut is_ours = position.history.epochs.len() == self.settings.epochs as usize
             && saved.architecture().classes == self.splits.classes;
         for (theirs, ours) in saved.parameters().iter().zip(self.model.parameters().iter()) {
@@ -123,7 +138,8 @@ impl ClassifierRecipe {
         let mut scores = BTreeMap::new();
         let scored = [("Validation", &splits.validation), ("Test", &splits.test)].into_iter().zip(&self.learnt);
         for ((name, samples), learnt) in scored.filter(|(_, learnt)| !learnt.is_empty()) {
-            let mut findings = Findings::gather(model, &mut self.session, samples, &splits.root, progress)?;
+            let mut findings =
+                Findings::gather(model, &mut self.runner, self.readings.clone(), samples, &splits.root, progress)?;
             findings.leave_out(learnt);
             findings.look_for_duplicates(&splits.train, progress);
             progress.note(&format!("{}: {}", name.to_lowercase(), findings.scores.summary()));
@@ -140,16 +156,17 @@ impl ClassifierRecipe {
         write_text(&folder.file(SCORES), &serde_json::to_string(&scores).at(&folder.file(SCORES))?)
     }
 
+    /// Fits the temperature and the novelty threshold on the validation images.
     pub fn calibrate(&mut self, progress: &dyn Progress) -> Result<()> {
         let samples = &self.unseen;
         let mut logits = Vec::new();
         let mut embeddings = Vec::new();
-        self.session.read_and_describe(samples, "calibrating", progress, |batch| {
-            logits.extend(batch.logits);
-            embeddings.extend(batch.embeddings);
+        self.runner.run_samples(samples, &self.readings, "calibrating", progress, |outputs| {
+            logits.extend(outputs.logits);
+            embeddings.extend(outputs.embedding);
         })?;
         let labels: Vec<usize> = samples.iter().map(|sample| sample.label).collect();
-        let calibration = Judge::of(&self.model)?.calibrate(&logits, &embeddings, &labels);
+        let calibration = Scorer::of(&self.model)?.calibrate(&logits, &embeddings, &labels);
         progress.note(&match calibration {
             Some(found) => format!(
                 "calibrated: temperature {:.2}, novelty threshold {:.3}",
@@ -169,6 +186,7 @@ impl ClassifierRecipe {
 impl Recipe for ClassifierRecipe {
     /// Pixels and labels.
     type Batch = (Vec<u8>, Vec<u32>);
+    const HEADLINES: &[&str] = &["loss", "train_accuracy", "val_accuracy", "val_average_accuracy"];
 
     /// A short last batch is dropped; the shuffle makes it other images each epoch.
     fn epoch_shape(&self) -> (u64, u64) {
@@ -183,11 +201,12 @@ impl Recipe for ClassifierRecipe {
             order.chunks_exact(self.batch).skip(skip as usize).map(<[Sample]>::to_vec).collect();
         let reading = self.settings.reading();
         let read = move |batch: Vec<Sample>| {
-            let chips = read_chips(batch.par_iter().map(|sample| sample.path.as_path()), size, &reading);
-            Ok((
-                chips.into_iter().collect::<Result<Vec<_>>>()?.concat(),
-                batch.iter().map(|sample| sample.label as u32).collect(),
-            ))
+            let mut chips = vec![0; 3 * size * size * batch.len()];
+            let paths = batch.par_iter().map(|sample| sample.path.as_path());
+            if let Some(error) = read_chips(paths, size, &reading, &mut chips).into_iter().next() {
+                return Err(error);
+            }
+            Ok((chips, batch.iter().map(|sample| sample.label as u32).collect()))
         };
         Prefetch::new(batches.into_iter().map(read), 3)
     }
@@ -209,8 +228,8 @@ impl Recipe for ClassifierRecipe {
 
     fn validate(&mut self, progress: &dyn Progress) -> Result<Measures> {
         let samples = &self.unseen;
-        let scores =
-            Scores::new(self.model.architecture(), samples, &self.session.predict(samples, "validating", progress)?);
+        let predictions = self.runner.predict(samples, &self.readings, "validating", progress)?;
+        let scores = Scores::new(self.model.architecture(), samples, &predictions);
         let measures = [("val_accuracy", scores.overall_accuracy), ("val_average_accuracy", scores.average_accuracy)];
         Ok(measures.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect())
     }

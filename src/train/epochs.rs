@@ -15,14 +15,14 @@ use std::time::{Duration, Instant};
 /// On a GPU a checkpoint can take longer than an epoch, so an epoch that ends soon after one goes without.
 const MOST_UNSAVED: Duration = Duration::from_secs(30);
 
-/// How the names of the measures that are printed end.
-const HEADLINES: [&str; 3] = ["accuracy", "iou", "psnr"];
-
+/// Named figures of a step or an epoch, which become the columns of `metrics.csv`.
 pub type Measures = Vec<(String, f64)>;
 
 /// What a model brings to the loop.
 pub trait Recipe {
     type Batch;
+    /// The measures that are printed after each epoch.
+    const HEADLINES: &[&str];
 
     /// The steps in an epoch, and the images in a step.
     fn epoch_shape(&self) -> (u64, u64);
@@ -45,6 +45,7 @@ pub struct Position {
     pub history: History,
 }
 
+/// How the loop ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
     Finished,
@@ -52,6 +53,7 @@ pub enum Ending {
     Interrupted,
 }
 
+/// Runs the epochs that are left after `position`, with checkpoints and metrics.
 pub fn train(
     recipe: &mut impl Recipe,
     schedule: Schedule,
@@ -78,8 +80,8 @@ pub fn train(
     })
 }
 
-fn run_epochs(
-    recipe: &mut impl Recipe,
+fn run_epochs<R: Recipe>(
+    recipe: &mut R,
     schedule: Schedule,
     position: &mut Position,
     folder: &RunFolder,
@@ -118,8 +120,7 @@ fn run_epochs(
             position.totals.drain(..).map(|(name, total)| (name, total / per_epoch as f64)).collect();
         measures.extend(recipe.validate(progress)?);
         let seconds = std::mem::take(&mut position.seconds);
-        let headline =
-            measures.iter().filter(|(name, _)| name == "loss" || HEADLINES.iter().any(|end| name.ends_with(end)));
+        let headline = measures.iter().filter(|(name, _)| R::HEADLINES.contains(&name.as_str()));
         let headline: String = headline.map(|(name, value)| format!("  {name} {value:.4}")).collect();
         measures.extend([("lr".into(), schedule.rate(position.step - 1)), ("seconds".into(), seconds)]);
         position.history.push(measures);

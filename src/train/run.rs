@@ -6,12 +6,13 @@ use super::epochs::{self, Ending, Position, Recipe};
 use super::folder::{CHECKPOINT, CONFIG, METRICS, MODEL, REPORT, RESULTS, RunFolder, SPLIT, require_own_results};
 use super::{Settings, Splits, start};
 use crate::engine::Device;
-use crate::models::Model;
+use crate::models::Classifier;
 use crate::progress::Progress;
 use crate::{Error, Result};
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
+/// What `train` was asked to do. `given` holds the settings that the user named.
 pub struct Request<'a> {
     pub data: &'a Path,
     pub out: &'a Path,
@@ -37,7 +38,7 @@ fn require_same_run(
     device: &Device,
     progress: &dyn Progress,
 ) -> Result<()> {
-    let model = Model::open(&request.out.join(MODEL), device)?;
+    let model = Classifier::open(&request.out.join(MODEL), device)?;
     let mut splits = Splits::list(request.data, request.out, progress)?;
     let contents =
         splits.check_and_divide(&settings.reading(), settings.val_fraction, settings.seed.into(), progress)?;

@@ -4,7 +4,7 @@ use crate::data::Reading;
 use crate::engine::nn::{Decay, Rule, Schedule};
 use crate::engine::ops::input::Augmentation;
 use crate::error::{AtPath, Error, Result};
-use crate::models::{Architecture, Backbone, HeadKind, Objective, Precision, TensorFile, pretrained};
+use crate::models::{Architecture, Backbone, HeadKind, LossGroup, Objective, Precision, TensorFile, pretrained};
 use crate::progress::Progress;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
@@ -254,13 +254,13 @@ impl Settings {
         Objective { smoothing: self.label_smoothing as f32, log_dec: self.log_dec, log_agg: self.log_agg }
     }
 
-    /// Of a term other than the cross-entropy.
-    pub(super) fn loss_weight(&self, term: &str) -> f32 {
-        (match term {
-            "effect" => self.effect_weight,
-            "region_dec" | "region_agg" | "local_dec" => self.fdcam_weight,
-            _ => self.fam_weight,
-        }) as f32
+    pub(super) fn loss_weight(&self, group: LossGroup) -> f32 {
+        match group {
+            LossGroup::Classification => 1.0,
+            LossGroup::Counterfactual => self.effect_weight as f32,
+            LossGroup::Fdcam => self.fdcam_weight as f32,
+            LossGroup::Fam => self.fam_weight as f32,
+        }
     }
 
     pub(super) fn rule(&self) -> Rule {

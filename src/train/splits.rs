@@ -6,6 +6,7 @@ use crate::files::{csv_text, path_text, printable, write_atomically};
 use crate::progress::Progress;
 use std::path::{Path, PathBuf};
 
+/// The classes, and the samples of each split.
 pub struct Splits {
     pub root: PathBuf,
     /// Whether the root holds the splits' folders, and not the classes'.
@@ -18,7 +19,7 @@ pub struct Splits {
 
 /// What decoding the images showed.
 pub struct Contents {
-    /// Of the training and validation images.
+    /// It changes when the training or validation images do.
     pub fingerprint: String,
     /// The kinds of file among those.
     pub imagery: Vec<Imagery>,

@@ -7,7 +7,7 @@ use crate::data::{Imagery, Reading, Scene, is_synthetic, read_class_names};
 use crate::engine::Device;
 use crate::error::{AtPath, Error, Result};
 use crate::files::{printable, read_text, write_text};
-use crate::models::{Architecture, FRM_PREFIX, Model, TensorFile};
+use crate::models::{Architecture, Classifier, FRM_PREFIX, TensorFile};
 use crate::progress::Progress;
 use std::collections::HashSet;
 use std::path::Path;
@@ -114,13 +114,14 @@ pub fn model(
     device: &Device,
     offline: bool,
     progress: &dyn Progress,
-) -> Result<Model> {
+) -> Result<Classifier> {
     let class_names = match (&settings.class_names, parent) {
         (Some(path), _) => Some(read_class_names(path, classes)?),
         (None, Some(parent)) => parent.class_names(classes)?,
         (None, None) => None,
     };
-    let mut model = Model::random(settings.architecture(classes.to_vec(), class_names), device, settings.seed.into())?;
+    let mut model =
+        Classifier::random(settings.architecture(classes.to_vec(), class_names), device, settings.seed.into())?;
     if let Some(parent) = parent {
         if !model.start_from(&parent.file)? {
             progress.note("the model of --init has another form of head, so only its backbone is used");

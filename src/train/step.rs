@@ -1,10 +1,10 @@
 use super::Settings;
 use crate::Result;
-use crate::classifier::best;
-use crate::engine::nn::{Optimizer, Step};
+use crate::engine::nn::{Optimizer, RecordedUpdate};
 use crate::engine::ops::input::{DRAWS, random_key};
 use crate::engine::{DType, Program, Spec, Tape, Tensor};
-use crate::models::{BACKBONE_PREFIX, FRM_PREFIX, Model, NORMALISATION};
+use crate::inference::best;
+use crate::models::{BACKBONE_PREFIX, Classifier, FRM_PREFIX, NORMALISATION};
 
 /// One whole training step as a program: augmentation, both views, the losses, their gradients and the update.
 pub struct TrainingStep {
@@ -20,13 +20,13 @@ struct Handles {
     pixels: Tensor,
     labels: Tensor,
     key: Tensor,
-    update: Step,
+    update: RecordedUpdate,
     total: Tensor,
     terms: Vec<(&'static str, Tensor)>,
     logits: Tensor,
 }
 
-fn record(model: &Model, settings: &Settings, batch: usize) -> Result<(Tape, Optimizer, Handles)> {
+fn record(model: &Classifier, settings: &Settings, batch: usize) -> Result<(Tape, Optimizer, Handles)> {
     let rate_scale = |name: &str| match name {
         _ if name.starts_with(BACKBONE_PREFIX) => 1.0,
         _ if name.starts_with(FRM_PREFIX) && !settings.frm => 0.0,
@@ -48,17 +48,17 @@ fn record(model: &Model, settings: &Settings, batch: usize) -> Result<(Tape, Opt
         settings.precision.for_training(model.device())?,
     )?;
     let losses = model.losses(&mut tape, views, labels, noise, settings.objective())?;
-    let total = losses.weighted_total(&mut tape, |term| settings.loss_weight(term))?;
+    let total = losses.weighted_total(&mut tape, |group| settings.loss_weight(group))?;
     let update = optimizer.minimise(&mut tape, total)?;
-    let terms = losses.terms.into_iter().map(|(name, term)| (name, tape.output(term))).collect();
+    let terms = losses.terms.into_iter().map(|term| (term.name, tape.output(term.value))).collect();
     let handles =
         Handles { pixels, labels, key, update, total: tape.output(total), terms, logits: tape.output(losses.logits) };
     Ok((tape, optimizer, handles))
 }
 
 impl TrainingStep {
-    /// For `batch` images, which make twice as many views.
-    pub fn new(model: &Model, settings: &Settings, batch: usize) -> Result<Self> {
+    /// Compiles a step of `batch` images, which make twice as many views.
+    pub fn new(model: &Classifier, settings: &Settings, batch: usize) -> Result<Self> {
         let (tape, optimizer, handles) = record(model, settings, batch)?;
         let labels = vec![0; 2 * batch];
         let logits = vec![0.0; tape.spec(handles.logits).elements()];
@@ -73,7 +73,7 @@ impl TrainingStep {
     }
 
     /// The step's tape, for looking at its ops.
-    pub fn tape(model: &Model, settings: &Settings, batch: usize) -> Result<Tape> {
+    pub fn tape(model: &Classifier, settings: &Settings, batch: usize) -> Result<Tape> {
         Ok(record(model, settings, batch)?.0)
     }
 

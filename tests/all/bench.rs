@@ -58,6 +58,42 @@ fn run_starts_from_files_keeps_to_a_rate_and_writes_csv() {
 }
 
 #[test]
+fn run_times_frames_through_the_library_and_sweeps_threads_and_instruction_sets() {
+    let workspace = Workspace::new();
+    let options = "--frames 200x100 --boxes 1,3 --threads 1,2 --isa portable,avx512-emulated --format json";
+    let rows = parsed(bench(&workspace, &format!("run {TINY} {options}"))).as_array().unwrap().clone();
+    assert_eq!(rows.len(), 8);
+    assert_eq!([&rows[5]["device"], &rows[5]["input"]], ["cpu (avx512-emulated, 1 thread)", "host frame"]);
+    assert!(rows[5]["batch"] == 3 && rows[5]["network_ms"].as_f64() > Some(0.0));
+    assert_eq!(rows[5]["frame"], "50x25 boxes of a 200x100 Rgb8 frame");
+    bench(&workspace, &format!("run {TINY} --frames 20x10 --box-size 30x5")).fails(2, &["does not fit"]);
+    bench(&workspace, "profile --threads 1,2").fails(2, &["one --threads"]);
+
+    workspace.ships("data", &[("a", 3)]);
+    let row = &parsed(bench(&workspace, &format!("run {TINY} --images data --batch 2 --format json")))[0];
+    assert!(row["decode_ms"].as_f64() > Some(0.0) && row["images_per_second"] == row["overlapped_images_per_second"]);
+}
+
+#[test]
+fn a_profiles_table_opens_with_the_ops_fits_120_columns_and_names_each_method() {
+    let table = |options: &str| {
+        let arguments = format!(
+            "profile --backbone resnet18 --size 64 --warmup 0 --duration 0 --ceilings 1,1,1 --precision f32 {options}"
+        );
+        let text = bench(&Workspace::new(), &arguments).succeeds().stdout;
+        let tables: Vec<&str> = text.split("\n\n").collect();
+        assert!(tables[0].starts_with("op ") && tables[1].lines().all(|line| line.chars().count() <= 120), "{text}");
+        tables[1].lines().skip(1).map(String::from).collect::<Vec<_>>()
+    };
+    assert_eq!([table("").len(), table("--top 3").len()], [10, 3]);
+    let all = table("--all");
+    assert!(all[0].starts_with("input") && all[1].contains("7×7/2 +relu") && all[1].contains("direct"), "{all:?}");
+    assert!(all.iter().any(|line| line.contains("3×3 +add +relu") && line.contains("Winograd F(4, 3)")));
+    assert!(table("--sort flops --top 1")[0].starts_with("conv1"));
+    assert!(table("--train --all").len() > 100);
+}
+
+#[test]
 fn a_baseline_fails_only_on_a_regression() {
     let workspace = Workspace::new();
     let rows = parsed(bench(&workspace, &format!("run {TINY} --format json")));
@@ -127,6 +163,8 @@ fn kernels_checks_and_times_ops_and_every_fusion() {
         assert!(results["kernels"].as_array().unwrap().iter().any(|step| step["op"] == op), "{op}");
     }
     assert_eq!((results["fusions"].as_array().unwrap().len(), &results["failures"]), (4, &json!([])));
+    let table = bench(&workspace, &format!("kernels conv {options}")).succeeds().stdout;
+    assert!(table.contains("PackedConv 3×3/2") && table.contains("PackedConv 1×1/2") && !table.contains("registers"));
     bench(&workspace, "kernels nonsense").fails(2, &["no op or fusion"]);
     workspace.write("mine/pool.cu", "");
     bench(&workspace, "kernels --kernels mine").fails(2, &["needs a CUDA device"]);

@@ -1,6 +1,6 @@
 //! `predict` with boxes, explanations and shards.
 
-use crate::support::{C2NET, Workspace, encode, finish, program, seeded};
+use crate::support::{C2NET, Workspace, chip_of, encode, finish, program, seeded};
 use c2net::data::{BoxFrame, Boxes, RegionError, Scene};
 use c2net::engine::random::Stream;
 use c2net::{Reading, Region};
@@ -219,10 +219,7 @@ fn explain_writes_the_chip_and_its_overlays_under_names_of_their_own() {
     assert_eq!(std::fs::read_dir(workspace.path("why")).unwrap().count(), 9);
     let picture =
         |index: usize| image::open(workspace.path(answers[1]["explain"][index].as_str().unwrap())).unwrap().into_rgb8();
-    assert!(
-        picture(0).into_raw()
-            == c2net::data::read_chip(&workspace.path("scenes/bay.png"), 32, &Reading::default()).unwrap()
-    );
+    assert!(picture(0).into_raw() == chip_of(&workspace.path("scenes/bay.png"), 32, &Reading::default()).unwrap());
     assert!(picture(1).dimensions() == (32, 32) && picture(1) != picture(0) && picture(2).dimensions() == (134, 134));
 }
 

@@ -163,6 +163,7 @@ fn frames_on_the_callers_stream_agree_with_the_cpu() {
         .write("simulator.log", log.split_once("profiler start").unwrap().1.split_once("profiler stop").unwrap().0);
     // One of the synchronisations is the host program's own.
     assert_eq!(["graph", "launch", "allocate", "synchronise"].map(|event| logged(&workspace, event)), [1, 0, 0, 2]);
+    assert_eq!(finish(&mut card(&workspace, "split")).succeeds().stdout, "passed\n");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! `predict`, `eval` and `doctor`, as users run them.
 
 use crate::support::{C2NET, Workspace, encode, finish};
-use c2net::classifier::probe::distance;
+use c2net::inference::probe::distance;
 use image::ImageFormat;
 use serde_json::{Value, json};
 use std::io::{BufRead, BufReader, Write};

@@ -18,7 +18,8 @@ fn an_inference_is_one_graph_launch_one_synchronisation_and_no_allocation() {
     let Some(simulator) = Simulator::get() else { return };
     let workspace = Workspace::new();
     let run = finish(&mut simulator.command(&workspace, BENCH, &format!("run {TINY}"))).succeeds();
-    assert_eq!(driver_calls(&workspace), ["upload pinned", "graph", "download pinned", "synchronise"].repeat(3));
+    // The upload is the graph's own first kernel, which the simulator sees reading one chip across the bus.
+    assert_eq!(driver_calls(&workspace), ["graph", "upload 3072", "synchronise"].repeat(3));
     let row = &serde_json::from_str::<Value>(&run.stdout).unwrap()[0];
     assert!(
         row["graph"] == true
@@ -26,9 +27,9 @@ fn an_inference_is_one_graph_launch_one_synchronisation_and_no_allocation() {
             && row["overlapped_images_per_second"].is_f64()
     );
 
-    // The stem, two launches for each block, and two for the head.
+    // The two transfers, the stem, two launches for each block, and two for the head.
     let ran = timed_region(&workspace).into_iter().filter(|line| line.starts_with("run "));
-    assert_eq!(ran.count(), 3 * (1 + 16 + 2));
+    assert_eq!(ran.count(), 3 * (2 + 1 + 16 + 2));
     assert!(logged(&workspace, "cudnn") == 0 && row["versions"]["cudnn"].is_null());
 }
 
@@ -38,10 +39,76 @@ fn a_training_step_is_one_graph_launch_and_one_synchronisation_too() {
     let workspace = Workspace::new();
     finish(&mut simulator.command(&workspace, BENCH, &format!("run --train {TINY}"))).succeeds();
     let mut calls = driver_calls(&workspace);
-    calls.dedup();
-    assert_eq!(calls, ["upload pinned", "graph", "download pinned", "synchronise"].repeat(3));
+    calls.retain(|call| !call.starts_with("upload "));
+    assert_eq!(calls, ["graph", "synchronise"].repeat(3));
     let count = |event: &str| timed_region(&workspace).iter().filter(|line| line.starts_with(event)).count();
     assert_eq!([count("graph"), count("synchronise"), count("run c2net::optimizer::f32x1::adamw")], [3, 3, 3]);
+}
+
+/// The bytes of each upload that kernels made, in the timed region or in the whole log.
+fn uploads(lines: &[String]) -> Vec<usize> {
+    lines.iter().filter_map(|line| line.strip_prefix("upload ")?.parse().ok()).collect()
+}
+
+#[test]
+fn boxes_of_any_size_go_up_once_and_are_cropped_on_the_card() {
+    let Some(simulator) = Simulator::get() else { return };
+    let table_row = 96;
+    // One box outgrows the session's room for uploads. Four that cover each other are uploaded as one.
+    for (frames, bytes) in [
+        ("--frames 1920x1080 --box-size 800x480", 3 * 800 * 480 + table_row),
+        ("--frames 1600x1400 --box-size 1600x1400 --pixel-format rgba8", 4 * 1600 * 1400 + table_row),
+        ("--frames 640x480 --box-size 640x480 --boxes 4 --pixel-format nv12", 640 * 720 + 4 * table_row),
+    ] {
+        let workspace = Workspace::new();
+        let run = finish(&mut simulator.command(&workspace, BENCH, &format!("run {TINY} {frames}"))).succeeds();
+        let timed = timed_region(&workspace);
+        assert_eq!(uploads(&timed), [bytes; 3]);
+        assert_eq!(driver_calls(&workspace).iter().filter(|call| !call.starts_with("upload ")).count(), 2 * 3);
+        assert_eq!(timed.iter().filter(|line| line.contains("crop::f32x1::letterbox")).count(), 3);
+        let rows: Value = serde_json::from_str(&run.stdout).unwrap();
+        assert_eq!([&rows[0]["input"], &rows[1]["input"]], ["host frame", "device frame"]);
+    }
+}
+
+#[test]
+fn tta_uploads_each_chip_once_and_answers_as_the_cpu_does() {
+    let Some(simulator) = Simulator::get() else { return };
+    let workspace = Workspace::new();
+    workspace.ships("data", &[("a", 3)]);
+    workspace.write("data/a/1.png", "not a picture");
+    workspace.model("model", &["a", "b"]);
+    let [on_card, on_cpu] = ["cuda --precision f16", "cpu --precision f32"].map(|device| {
+        let arguments = format!(
+            "predict model data/a/0.png data/a/1.png data/a/2.png --tta --logits --format jsonl --device {device}"
+        );
+        let lines = finish(&mut simulator.command(&workspace, C2NET, &arguments)).fails(1, &["1.png"]).json_lines();
+        serde_json::from_value::<[[f32; 2]; 2]>([lines[0]["logits"].clone(), lines[2]["logits"].clone()].into())
+            .unwrap()
+    });
+    assert!(
+        c2net::inference::probe::distance(on_card.as_flattened(), on_cpu.as_flattened()) < 5e-3
+            && on_cpu[0] != on_cpu[1]
+    );
+    let log: Vec<String> = workspace.text("simulator.log").lines().map(String::from).collect();
+    assert_eq!(uploads(&log).iter().sum::<usize>(), 2 * 3 * 32 * 32);
+}
+
+#[test]
+fn a_warmed_session_on_the_card_allocates_nothing() {
+    let Some(simulator) = Simulator::get() else { return };
+    // Cargo builds that test's executable beside this one.
+    let folder = std::env::current_exe().unwrap().with_file_name("");
+    let programs = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let is_it =
+        |path: &std::path::PathBuf| path.extension().is_none() && path.to_string_lossy().contains("/no_allocation-");
+    let Some(program) = programs.filter(is_it).max_by_key(|path| path.metadata().unwrap().modified().unwrap()) else {
+        return crate::support::skipped("allocations on the card: tests/no_allocation.rs has not been built");
+    };
+    let workspace = Workspace::new();
+    finish(simulator.command(&workspace, program.to_str().unwrap(), "--nocapture").env("TEST_ON_THE_CARD", "1"))
+        .succeeds();
+    assert!(logged(&workspace, "graph") > 10);
 }
 
 #[test]
@@ -51,7 +118,7 @@ fn without_graphs_each_layer_is_a_named_range() {
     finish(&mut simulator.command(&workspace, BENCH, &format!("run --no-graph --no-transfers {TINY}"))).succeeds();
     let calls = driver_calls(&workspace);
     assert!(calls.windows(3).any(|calls| calls == ["range backbone.layer2.0.conv2", "launch", "range end"]));
-    assert!(!calls.iter().any(|call| call == "graph" || call.contains("load pinned")));
+    assert!(!calls.iter().any(|call| call == "graph" || call.contains("load")));
 }
 
 #[test]

@@ -3,11 +3,11 @@
 use crate::support::{H100, nvidia_folder};
 use c2net::check::small_cases;
 use c2net::engine::device::cuda::cudnn::{Pass, Plan, Planner};
-use c2net::engine::device::cuda::{Recipe, Work};
+use c2net::engine::device::cuda::{LaunchPlan, Work};
 use c2net::engine::program::lower;
 use c2net::engine::tape::Target;
 use c2net::engine::{DType, Device, Spec, Tape};
-use c2net::models::{Architecture, Backbone, Branch, Model};
+use c2net::models::{Architecture, Backbone, Branch, Classifier};
 use c2net::synth::{self, Preset, Stage};
 use c2net::train::{Settings, TrainingStep};
 use std::collections::HashMap;
@@ -19,7 +19,7 @@ fn model_tapes() -> Vec<Tape> {
     for (backbone, size) in
         [(Backbone::Resnet18, 128), (Backbone::Resnet34, 128), (Backbone::Resnet50, 224), (Backbone::Resnet101, 224)]
     {
-        let model = Model::random(Architecture::numbered(23, backbone, size), &cpu, 0).unwrap();
+        let model = Classifier::random(Architecture::numbered(23, backbone, size), &cpu, 0).unwrap();
         for dtype in [DType::F32, DType::Bf16, DType::F16] {
             // Training in f16 is refused.
             tapes.extend(TrainingStep::tape(&model, &Settings { precision: dtype.into(), ..Settings::default() }, 16));
@@ -46,7 +46,7 @@ fn stage_tapes() -> Vec<Tape> {
 fn plans(planner: &Planner, tapes: &[Tape]) -> Vec<Arc<Plan>> {
     let mut plans = HashMap::new();
     for step in tapes.iter().flat_map(|tape| lower(tape.clone(), Target::Cuda(H100)).steps) {
-        for work in Recipe::for_description(&*step.kernel, planner).unwrap().work {
+        for work in LaunchPlan::for_description(&*step.kernel, planner).unwrap().work {
             if let Work::Convolution { plan, .. } = work {
                 plans.insert(plan.convolution, plan);
             }

@@ -3,14 +3,14 @@
 use crate::simulator::{Simulator, logged, timed_region};
 use crate::support::{BENCH, C2NET, H100, Workspace, finish, seeded};
 use c2net::Precision;
-use c2net::classifier::probe::{self, distance, logit_tolerance};
 use c2net::engine::device::cuda::tiles::{Form, Tile};
 use c2net::engine::device::cuda::units::Unit;
 use c2net::engine::device::cuda::{Convolutions, Limits};
 use c2net::engine::ops::tiled::{Candidate, Problem, Tiled, group};
 use c2net::engine::program::fuse;
 use c2net::engine::{DType, Device, Spec, Tape};
-use c2net::models::{Architecture, Backbone, Branch, Model};
+use c2net::inference::probe::{self, distance, logit_tolerance};
+use c2net::models::{Architecture, Backbone, Branch, Classifier};
 use proptest::prelude::*;
 use serde_json::Value;
 use std::collections::HashMap;
@@ -163,7 +163,7 @@ fn bottleneck_blocks_agree_with_the_cpu_on_every_path() {
 #[test]
 fn basic_blocks_and_a_head_of_another_size_agree_with_the_cpu_on_every_path() {
     assert_agreement(
-        Architecture { heads: 3, width: 4, ..Architecture::numbered(5, Backbone::Resnet18, 35) },
+        Architecture::numbered(5, Backbone::Resnet18, 35).with(|model| model.heads = 3).with(|model| model.width = 4),
         &[
             (DType::Bf16, Some(""), "c2net::latency_conv::bf16"),
             (DType::U8, Some(""), "c2net::latency_conv::u8"),
@@ -179,7 +179,7 @@ fn problems(architecture: Architecture, dtype: DType, batch: usize) -> Vec<Probl
     let cpu = Device::cpu(1).unwrap();
     let mut tape = Tape::new();
     let pixels = tape.input(Spec::new(DType::U8, &[batch, size, size, 3]));
-    let mut model = Model::random(architecture, &cpu, 0).unwrap();
+    let mut model = Classifier::random(architecture, &cpu, 0).unwrap();
     if dtype == DType::U8 {
         let mut other = Tape::new();
         let views = other.input(Spec::f32(&[1, size, size, 3]));
@@ -204,7 +204,7 @@ proptest! {
         dtype in prop::sample::select(vec![DType::F16, DType::Bf16, DType::U8]),
         (size, batch, heads, width) in (32..=1024usize, 1..=1024usize, 1..=64usize, 1..=64usize),
     ) {
-        let architecture = Architecture { heads, width, ..Architecture::numbered(23, backbone, size) };
+        let architecture = Architecture::numbered(23, backbone, size).with(|model| model.heads = heads).with(|model| model.width = width);
         for problem in problems(architecture, dtype, batch).iter().filter(|problem| !matches!(problem, Problem::Head(_))) {
             for limits in [H100, Limits { capability: 89, multiprocessors: 24, shared_bytes: 99 << 10 }] {
                 let first = problem.candidates(limits, Convolutions::Own)[0];

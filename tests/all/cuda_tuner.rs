@@ -2,7 +2,7 @@
 
 use crate::simulator::{Simulator, logged};
 use crate::support::{BENCH, C2NET, Finished, Workspace, finish};
-use c2net::classifier::probe::distance;
+use c2net::inference::probe::distance;
 
 /// The first tile that the small model is given after its stem.
 const TILE: &str = "latency_conv::f16_2x4x1x3x3x2";

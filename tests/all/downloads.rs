@@ -3,7 +3,7 @@
 use crate::model_files::as_timm;
 use crate::support::{Finished, Workspace, finish};
 use c2net::engine::Device;
-use c2net::models::{Architecture, Backbone, Model, pretrained};
+use c2net::models::{Architecture, Backbone, Classifier, pretrained};
 use sha2::{Digest, Sha256};
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
@@ -120,7 +120,8 @@ fn a_download_that_fails_its_pinned_checksum_is_not_kept() {
 #[test]
 fn a_download_is_cached_and_a_damaged_cache_is_noticed() {
     let workspace = Workspace::new();
-    let model = Model::random(Architecture::numbered(2, Backbone::Resnet101, 32), &Device::cpu(1).unwrap(), 0).unwrap();
+    let model =
+        Classifier::random(Architecture::numbered(2, Backbone::Resnet101, 32), &Device::cpu(1).unwrap(), 0).unwrap();
     model.save(&workspace.path("model")).unwrap();
     let hub = hub(as_timm(&workspace.read("model"), safetensors::Dtype::BF16));
     for options in ["", "--offline"] {

@@ -2,14 +2,14 @@
 
 use crate::support::seeded;
 use c2net::check::convolution_case;
-use c2net::classifier::{Session, SessionOptions, probe};
 use c2net::engine::device::cpu::Isa;
 use c2net::engine::nn::{Linear, Optimizer, Parameters, Rule};
 use c2net::engine::ops::input::random_key;
 use c2net::engine::program::lower;
 use c2net::engine::tape::Target;
 use c2net::engine::{DType, Device, Program, Spec, State, Tape, Tensor};
-use c2net::models::{Architecture, Backbone, Branch, Model};
+use c2net::inference::{Runner, RunnerOptions, probe};
+use c2net::models::{Architecture, Backbone, Branch, Classifier};
 use c2net::train::{Settings, TrainingStep};
 use proptest::prelude::*;
 
@@ -115,10 +115,10 @@ fn gradients_sum_over_uses_and_stop_at_detach() {
 #[test]
 fn a_session_follows_the_weights_as_they_train() {
     let model =
-        Model::patterned(Architecture::numbered(4, Backbone::Resnet18, 32), &Device::cpu(2).unwrap(), 0).unwrap();
+        Classifier::patterned(Architecture::numbered(4, Backbone::Resnet18, 32), &Device::cpu(2).unwrap(), 0).unwrap();
     let chips = probe::chips(2, 32, 0);
-    let session = || Session::new(&model, SessionOptions::default()).unwrap();
-    let logits = |session: &mut Session| {
+    let session = || Runner::new(&model, RunnerOptions::for_device(model.device())).unwrap();
+    let logits = |session: &mut Runner| {
         let mut logits = [0.0; 8];
         session.classify(&chips, &mut logits).map(|()| logits).unwrap()
     };
@@ -132,10 +132,11 @@ fn a_session_follows_the_weights_as_they_train() {
 #[test]
 fn an_image_gets_the_same_logits_in_any_batch() {
     let model =
-        Model::patterned(Architecture::numbered(4, Backbone::Resnet18, 64), &Device::cpu(2).unwrap(), 0).unwrap();
+        Classifier::patterned(Architecture::numbered(4, Backbone::Resnet18, 64), &Device::cpu(2).unwrap(), 0).unwrap();
     let [alone, together] = [1, 8].map(|max_batch| {
         let mut logits = [0.0; 4 * 11];
-        let mut session = Session::new(&model, SessionOptions { max_batch, ..SessionOptions::default() }).unwrap();
+        let mut session =
+            Runner::new(&model, RunnerOptions { max_batch, ..RunnerOptions::for_device(model.device()) }).unwrap();
         session.classify(&probe::chips(11, 64, 0), &mut logits).map(|()| logits).unwrap()
     });
     assert_eq!(alone, together);
@@ -143,7 +144,8 @@ fn an_image_gets_the_same_logits_in_any_batch() {
 
 #[test]
 fn inference_folds_every_norm_that_follows_a_convolution_and_drops_dead_ops() {
-    let model = Model::random(Architecture::numbered(4, Backbone::Resnet18, 32), &Device::cpu(1).unwrap(), 0).unwrap();
+    let model =
+        Classifier::random(Architecture::numbered(4, Backbone::Resnet18, 32), &Device::cpu(1).unwrap(), 0).unwrap();
     let mut tape = Tape::new();
     let views = tape.input(Spec::new(DType::U8, &[1, 32, 32, 3]));
     let [logits, _unused] = [Branch::Main, Branch::Attention]

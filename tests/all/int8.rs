@@ -4,11 +4,13 @@ use crate::model_files::edited;
 use crate::simulator::Simulator;
 use crate::support::{C2NET, Workspace, finish, seeded};
 use c2net::check::small_cases;
-use c2net::classifier::probe::{self, distance};
 use c2net::engine::device::cpu::Isa;
-use c2net::engine::ops::conv::quantized::{Bytes, QuantizedLayer, Scale, finest_step, is_exact, level};
+use c2net::engine::ops::conv::quantized::{
+    Quantization, QuantizedLayer, QuantizedTensor, finest_scale, is_exact, level,
+};
 use c2net::engine::{DType, Device, Program, Spec, Tape};
-use c2net::models::{Architecture, Backbone, Model, Precision};
+use c2net::inference::probe::{self, distance};
+use c2net::models::{Architecture, Backbone, Classifier, Precision};
 use proptest::prelude::*;
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -29,20 +31,22 @@ fn every_instruction_set_gives_the_same_bytes() {
     assert!(checked >= 16 && devices.len() >= 2);
 }
 
-/// One 1×1 filter on 255 in every channel, in steps of 1000 around 128.
+/// One 1×1 filter on 255 in every channel, in scales of 1000 around 128.
 fn brightest_response(device: &Device, levels: [f32; 8]) -> u8 {
     let mut tape = Tape::new();
-    let x =
-        Bytes { tensor: tape.input(Spec::new(DType::U8, &[1, 1, 1, 8])), scale: Scale { step: 1.0, signed: false } };
-    let [filter, steps, affine, running] =
+    let x = QuantizedTensor {
+        tensor: tape.input(Spec::new(DType::U8, &[1, 1, 1, 8])),
+        quantization: Quantization { scale: 1.0, signed: false },
+    };
+    let [filter, scales, affine, running] =
         [&[1, 1, 1, 8][..], &[1], &[2, 1], &[2, 1]].map(|shape| tape.input(Spec::f32(shape)));
-    let layer = QuantizedLayer { filter, steps, norm: [affine, running], stride: 1, padding: 0 };
-    let y = tape.quantized_conv(x, &layer, None, Scale { step: 1000.0, signed: true }).unwrap().tensor;
+    let layer = QuantizedLayer { filter, scales, norm: [affine, running], stride: 1, padding: 0 };
+    let y = tape.quantized_conv(x, &layer, None, Quantization { scale: 1000.0, signed: true }).unwrap().tensor;
     tape.output(y);
     let mut program = Program::new(device, tape).unwrap();
     let mut byte = [0];
     program.write(x.tensor, &[255_u8; 8]).unwrap();
-    for (tensor, values) in [(filter, &levels[..]), (steps, &[1.0]), (affine, &[1.0, 0.0]), (running, &[0.0, 1.0])] {
+    for (tensor, values) in [(filter, &levels[..]), (scales, &[1.0]), (affine, &[1.0, 0.0]), (running, &[0.0, 1.0])] {
         program.write(tensor, values).unwrap();
     }
     program.run().and_then(|()| program.read(y, &mut byte)).unwrap();
@@ -67,11 +71,11 @@ proptest! {
     #[test]
     fn any_filter_at_its_step_is_exact_and_keeps_five_bits(weights in prop::collection::vec(prop_oneof![-1.0..1.0_f32, Just(0.7), Just(0.0)], 16), power in -40..20) {
         let weights: Vec<f32> = weights.iter().map(|weight| weight * 2.0_f32.powi(power)).collect();
-        let step = finest_step(&weights);
+        let scale = finest_scale(&weights);
 let largest = weights.iter().fold(1e-18, |largest, weight| weight.abs().max(largest));
-        let levels: Vec<i8> = weights.iter().map(|&weight| level(weight, step)).collect();
-        prop_assert!(is_exact(&levels) && step < largest / 31.0);
-        prop_assert!(weights.iter().zip(levels).all(|(weight, level)| (weight - step * f32::from(level)).abs() <= 0.501 * step));
+        let levels: Vec<i8> = weights.iter().map(|&weight| level(weight, scale)).collect();
+        prop_assert!(is_exact(&levels) && scale < largest / 31.0);
+        prop_assert!(weights.iter().zip(levels).all(|(weight, level)| (weight - scale * f32::from(level)).abs() <= 0.501 * scale));
     }
 }
 
@@ -113,14 +117,14 @@ fn a_file_that_could_saturate_or_lacks_a_step_is_refused() {
     let workspace = with_quantized_model();
     let filter = "backbone.layer2.0.conv1.weight";
     let good = workspace.read("small");
-    let steps = format!("{filter}_step");
+    let scales = format!("{filter}_step");
     for (bytes, cause) in [
         (edited(&good, |tensors, _| tensors.get_mut(filter).unwrap().2.fill(100)), "could saturate"),
-        (edited(&good, |tensors, _| tensors.get_mut(&steps).unwrap().2.fill(0)), "must be above zero"),
-        (edited(&good, |tensors, _| drop(tensors.remove(&steps))), "lacks the tensor"),
+        (edited(&good, |tensors, _| tensors.get_mut(&scales).unwrap().2.fill(0)), "must be above zero"),
+        (edited(&good, |tensors, _| drop(tensors.remove(&scales))), "lacks the tensor"),
         (
             edited(&good, |_, about| about["activation_steps"]["backbone.maxpool"] = json!(-1)),
-            "needs an activation step",
+            "needs an activation scale",
         ),
     ] {
         workspace.write("bad", bytes);
@@ -139,7 +143,7 @@ fn format_2_models_are_written_as_ever_and_survive_a_round_trip() {
     // Calibration rounds differently on other processors.
     let bytes = edited(&workspace.read("model"), |_, about| {
         assert_eq!(about["format"], 2);
-        about["activation_steps"].as_object_mut().unwrap().values_mut().for_each(|step| *step = json!(0.5));
+        about["activation_steps"].as_object_mut().unwrap().values_mut().for_each(|scale| *scale = json!(0.5));
     });
     // If this changes, so has the format: released files then need a migration.
     assert_eq!(
@@ -147,7 +151,7 @@ fn format_2_models_are_written_as_ever_and_survive_a_round_trip() {
         "55a7ece014cb12d44816e2b97a0ba6f16ff1fc45654f3f02cb8f11a199d51f40"
     );
     workspace.write("model", &bytes);
-    Model::open(&workspace.path("model"), &cpu).unwrap().save(&workspace.path("again")).unwrap();
+    Classifier::open(&workspace.path("model"), &cpu).unwrap().save(&workspace.path("again")).unwrap();
     assert!(workspace.read("again") == bytes);
 }
 
@@ -160,7 +164,7 @@ fn on_cuda_an_int8_file_runs_in_int8() {
     assert!(answered.stderr.contains("precision: int8"));
     let found: Vec<f32> = serde_json::from_value(answered.json_lines()[0]["logits"].clone()).unwrap();
     let apart = distance(&found, &logits(&workspace, "small").0[4..]);
-    // The stem is in f16 on a card, which moves some bytes by a step.
+    // The stem is in f16 on a card, which moves some bytes by a scale.
     assert!(apart < 0.05, "{apart}");
     let with_cudnn = finish(&mut simulator.command(&workspace, C2NET, &format!("{arguments} --convolutions cudnn")));
     with_cudnn.fails(1, &["cuDNN's convolutions do not run it", "--precision f16"]);

@@ -1,10 +1,11 @@
 //! The Rust library, calibration, and the ONNX export.
 
 use crate::support::{Workspace, encode, finish, oracle, seeded};
-use c2net::classifier::probe::{self, distance};
 use c2net::engine::Device;
+use c2net::engine::ops::crop::YuvMatrix;
 use c2net::engine::random::Stream;
-use c2net::models::{Architecture, Backbone, HeadKind};
+use c2net::inference::probe::{self, distance};
+use c2net::models::Classifier;
 use c2net::*;
 use image::{DynamicImage, ImageBuffer, ImageFormat};
 use proptest::prelude::*;
@@ -33,15 +34,35 @@ fn everything(count: usize, call: impl FnOnce(&mut Results<'_>) -> Result<()>) -
     (answers, rows)
 }
 
+/// NV12 by the standards' own formula, in floats. It may be one level from the fixed-point weights.
+fn yuv_to_rgb(format: PixelFormat, [y, u, v]: [f64; 3]) -> [f64; 3] {
+    let [red_share, blue_share] = if format == PixelFormat::Nv12 { [0.299, 0.114] } else { [0.2126, 0.0722] };
+    let luma = (y - 16.0).max(0.0) * 255.0 / 219.0;
+    let red = luma + (v - 128.0) * 255.0 / 112.0 * (1.0 - red_share);
+    let blue = luma + (u - 128.0) * 255.0 / 112.0 * (1.0 - blue_share);
+    let green = (luma - red_share * red - blue_share * blue) / (1.0 - red_share - blue_share);
+    [red, green, blue].map(|colour| colour.clamp(0.0, 255.0))
+}
+
 /// The frame as an ordinary picture.
 fn picture_of(Frame { pixels, layout }: &Frame<'_>) -> DynamicImage {
-    let bytes = if layout.format.pixel_bytes() % 2 == 0 { 2 } else { 1 };
+    use PixelFormat::*;
+    let bytes = if matches!(layout.format, Grey16 | Rgb16 | Bgr16) { 2 } else { 1 };
     let picture = ImageBuffer::from_fn(layout.width as u32, layout.height as u32, |x, y| {
-        let pixel = &pixels[y as usize * layout.stride + x as usize * layout.format.pixel_bytes()..];
+        let [x, y] = [x as usize, y as usize];
+        let pixel = &pixels[y * layout.stride + x * layout.format.pixel_bytes()..];
         let bands = match layout.format {
-            PixelFormat::Grey8 | PixelFormat::Grey16 => [0, 0, 0],
-            PixelFormat::Rgb8 | PixelFormat::Rgb16 => [0, 1, 2],
-            PixelFormat::Bgr8 | PixelFormat::Bgr16 => [2, 1, 0],
+            Grey8 | Grey16 => [0, 0, 0],
+            Rgb8 | Rgb16 | Rgba8 => [0, 1, 2],
+            Bgr8 | Bgr16 | Bgra8 => [2, 1, 0],
+            format => {
+                let pair = &pixels[(layout.height + y / 2) * layout.stride + x / 2 * 2..];
+                let matrix = if format == Nv12 { YuvMatrix::BT601 } else { YuvMatrix::BT709 };
+                let rgb = matrix.rgb(pixel[0], [pair[0], pair[1]]);
+                let exact = yuv_to_rgb(format, [pixel[0], pair[0], pair[1]].map(f64::from));
+                assert!(rgb.iter().zip(exact).all(|(&byte, exact)| (f64::from(byte) - exact).abs() < 1.0));
+                return image::Rgb(rgb.map(|byte| 257 * u16::from(byte)));
+            }
         };
         image::Rgb(bands.map(|band| u16::from_le_bytes([pixel[band * bytes], pixel[band * bytes + bytes - 1]])))
     });
@@ -55,17 +76,19 @@ proptest! {
     fn boxes_of_a_raw_frame_agree_with_their_pixels_as_files(
         format in prop::sample::select(PixelFormat::ALL.to_vec()),
         padding in 0..5usize,
-        boxes in prop::collection::vec([0..67u32, 0..47u32, 4..90u32, 4..60u32], 1..=5),
+        boxes in prop::collection::vec([0..68u32, 0..48u32, 4..90u32, 4..60u32], 1..=7),
+        max_batch in 1..=5usize,
     ) {
-        let layout = FrameLayout { format, width: 70, height: 50, stride: 70 * format.pixel_bytes() + padding };
+        let layout = FrameLayout { format, width: 71, height: 51, stride: format.row_bytes(71) + padding };
         let pixels: Vec<u8> = (0..layout.bytes().unwrap()).map(|index| Stream::new(0).bits(index) as u8 | 1).collect();
         let frame = Frame { pixels: &pixels, layout };
-let mut session = session(5);
+let mut session = session(max_batch);
         let files: Vec<_> = boxes.iter().map(|&[x, y, width, height]| encode(&picture_of(&frame).crop_imm(x, y, width, height), ImageFormat::Png)).collect();
         let regions: Vec<_> = boxes.iter().map(|numbers| numbers.map(f64::from)).map(|[x, y, width, height]| Region { x, y, width, height }).collect();
         let raw = everything(boxes.len(), |results| session.classify(&frame, &regions, results));
         let encoded = everything(boxes.len(), |results| session.classify_encoded(&files.iter().map(Vec::as_slice).collect::<Vec<_>>(), results));
-        prop_assert!(raw == encoded && raw.0.iter().all(|answer| answer.status == BoxStatus::Answered));
+        let halves = everything(boxes.len(), |results| session.enqueue(&frame, &regions).and_then(|()| session.wait(results)));
+        prop_assert!(raw == encoded && raw == halves && raw.0.iter().all(|answer| answer.status == BoxStatus::Answered));
     }
 
     #[test]
@@ -115,6 +138,21 @@ fn sessions_on_many_threads_answer_as_the_command_does() {
 }
 
 #[test]
+fn a_split_call_keeps_each_failure_at_its_own_place() {
+    let picture = |shade: u8| encode(&image::GrayImage::from_pixel(9, 7, [shade].into()).into(), ImageFormat::Png);
+    let files = [Vec::new(), picture(10), picture(200), b"<html>".to_vec(), Vec::new(), picture(90)];
+    let files: Vec<&[u8]> = files.iter().map(Vec::as_slice).collect();
+    let mut session = session(2);
+    let (answers, [_, logits, ..]) = everything(6, |results| session.classify_encoded(&files, results));
+    for (index, file) in files.iter().enumerate() {
+        let (alone, [_, expected, ..]) = everything(1, |results| self::session(1).classify_encoded(&[file], results));
+        assert_eq!(answers[index].status, alone[0].status);
+        assert_eq!(format!("{:?}", &logits[3 * index..][..3]), format!("{expected:?}"));
+    }
+    assert!(session.cause(3).starts_with("image 3: is not a JPEG") && session.cause(5).is_empty());
+}
+
+#[test]
 fn an_empty_sea_is_not_stretched_into_noise() {
     let sea = ImageBuffer::from_fn(40, 40, |x, y| {
         image::Luma([1000 + Stream::new(0).bits((40 * y + x) as usize) as u16 % 12])
@@ -154,11 +192,11 @@ fn onnx_runtime_gives_our_logits() {
     let cpu = Device::cpu(2).unwrap();
     let names = Some(["tug", "a \"liner\"", "舰"].map(String::from).into());
     for architecture in [
-        Architecture { class_names: names, ..Architecture::numbered(3, Backbone::Resnet50, 97) },
-        Architecture { heads: 5, width: 1, ..Architecture::numbered(4, Backbone::Resnet18, 64) },
-        Architecture { head: HeadKind::Linear, ..Architecture::numbered(2, Backbone::Resnet18, 32) },
+        Architecture::numbered(3, Backbone::Resnet50, 97).with(|model| model.class_names = names),
+        Architecture::numbered(4, Backbone::Resnet18, 64).with(|model| model.heads = 5).with(|model| model.width = 1),
+        Architecture::numbered(2, Backbone::Resnet18, 32).with(|model| model.head = HeadKind::Linear),
     ] {
-        models::Model::patterned(architecture.clone(), &cpu, 0).unwrap().save(&workspace.path("model")).unwrap();
+        Classifier::patterned(architecture.clone(), &cpu, 0).unwrap().save(&workspace.path("model")).unwrap();
         workspace.c2net("export model --onnx model").fails(2, &["would overwrite"]);
         workspace.c2net("export model --onnx model.onnx").succeeds();
         workspace.write("chips", probe::chips(4, architecture.size, 1));

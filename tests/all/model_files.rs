@@ -1,10 +1,9 @@
-//! Model files, backbones and checkpoints: what loads, what is refused, and that format 1 stays as it is.
+//! Classifier files, backbones and checkpoints: what loads, what is refused, and that format 1 stays as it is.
 
 use crate::support::Workspace;
-use c2net::bench::{Work, Workload};
-use c2net::classifier::{Session, SessionOptions, probe};
 use c2net::engine::Device;
-use c2net::models::{Architecture, Backbone, Model, Precision};
+use c2net::inference::{Runner, RunnerOptions, probe};
+use c2net::models::{Architecture, Backbone, Classifier};
 use safetensors::tensor::{Dtype, SafeTensors, TensorView};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -48,9 +47,9 @@ pub fn as_timm(model: &[u8], dtype: Dtype) -> Vec<u8> {
     })
 }
 
-fn load(workspace: &Workspace, bytes: &[u8]) -> Result<Model, String> {
+fn load(workspace: &Workspace, bytes: &[u8]) -> Result<Classifier, String> {
     workspace.write("given", bytes);
-    Model::load(&workspace.path("given"), &Device::cpu(1).unwrap()).map_err(|error| error.to_string())
+    Classifier::load(&workspace.path("given"), &Device::cpu(1).unwrap()).map_err(|error| error.to_string())
 }
 
 #[test]
@@ -133,12 +132,13 @@ fn an_opened_model_answers_as_a_loaded_one_and_never_mixes_two_files() {
     let workspace = Workspace::new();
     let cpu = Device::cpu(2).unwrap();
     workspace.model("model", &["a", "b"]);
-    let [loaded, opened] = [Model::load, Model::open].map(|read| read(&workspace.path("model"), &cpu).unwrap());
-    let answer = |model: &Model| {
-        let mut workload = Workload::new(model, Work::Inference, Precision::F32, 1)?;
+    let [loaded, opened] =
+        [Classifier::load, Classifier::open].map(|read| read(&workspace.path("model"), &cpu).unwrap());
+    let answer = |model: &Classifier| {
         let mut logits = [0.0; 2];
-        Session::new(model, SessionOptions::default())?.classify(&probe::chips(1, 32, 0), &mut logits)?;
-        c2net::Result::Ok((logits, workload.program()?.memory_bytes()))
+        let mut runner = Runner::new(model, RunnerOptions::for_device(model.device()))?;
+        runner.classify(&probe::chips(1, 32, 0), &mut logits)?;
+        c2net::Result::Ok((logits, runner.program().memory_bytes()))
     };
     let [whole, lean] = [&loaded, &opened].map(|model| answer(model).unwrap());
     assert_eq!(whole, lean);
@@ -153,15 +153,15 @@ fn an_opened_model_answers_as_a_loaded_one_and_never_mixes_two_files() {
 fn backbones_load_in_any_float_type_but_not_from_another_depth() {
     let workspace = Workspace::new();
     let cpu = Device::cpu(1).unwrap();
-    let stem = |model: &Model| model.parameters().iter().next().unwrap().state.to_vec::<f32>().unwrap();
+    let stem = |model: &Classifier| model.parameters().iter().next().unwrap().state.to_vec::<f32>().unwrap();
     let source = workspace.model("model", &["a", "b"]);
-    let target = Model::random(source.architecture().clone(), &cpu, 1).unwrap();
+    let target = Classifier::random(source.architecture().clone(), &cpu, 1).unwrap();
     for (dtype, tolerance) in [(Dtype::BF16, 4e-3), (Dtype::F16, 5e-4), (Dtype::F32, 0.0)] {
         workspace.write("timm", as_timm(&workspace.read("model"), dtype));
         target.load_backbone(&workspace.path("timm")).unwrap();
         assert!(probe::distance(&stem(&target), &stem(&source)) <= tolerance);
     }
-    let deeper = Model::random(Architecture::numbered(2, Backbone::Resnet34, 32), &cpu, 0).unwrap();
+    let deeper = Classifier::random(Architecture::numbered(2, Backbone::Resnet34, 32), &cpu, 0).unwrap();
     assert!(
         deeper.load_backbone(&workspace.path("timm")).unwrap_err().to_string().contains("lacks the tensor layer1.2")
     );

@@ -1,10 +1,10 @@
 //! Agreement in f32 with `tests/reference/c2net_torch.py` in f64, through the fixtures of `make_fixtures.py`.
 
-use c2net::classifier::probe::distance;
-use c2net::classifier::{Session, SessionOptions};
 use c2net::engine::random::Stream;
 use c2net::engine::{DType, Device, Program, Spec, Tape};
-use c2net::models::{Architecture, Model, NORMALISATION, Precision, TensorFile};
+use c2net::inference::probe::distance;
+use c2net::inference::{Runner, RunnerOptions};
+use c2net::models::{Architecture, Classifier, NORMALISATION, Precision, TensorFile};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -45,7 +45,7 @@ fn agrees(name: &str) {
     let labels = labels.repeat(2);
     let device = Device::cpu(2).unwrap();
     let views = labels.len();
-    let model = Model::patterned(model, &device, seed).unwrap();
+    let model = Classifier::patterned(model, &device, seed).unwrap();
     for (name, channel, value) in nudges {
         let affine = model
             .parameters()
@@ -62,8 +62,8 @@ fn agrees(name: &str) {
     let chips: Vec<u8> = (0..views * size * size * 3).map(pixel).collect();
 
     let mut logits = vec![0.0; expected("logits").len()];
-    let options = SessionOptions { precision: Precision::F32, ..SessionOptions::default() };
-    Session::new(&model, options).unwrap().classify(&chips, &mut logits).unwrap();
+    let options = RunnerOptions { precision: Precision::F32, ..RunnerOptions::for_device(model.device()) };
+    Runner::new(&model, options).unwrap().classify(&chips, &mut logits).unwrap();
     let logit_error = distance(&logits, &expected("logits"));
     assert!(logit_error <= 1e-4, "logits are off by {logit_error}");
 
@@ -77,7 +77,7 @@ fn agrees(name: &str) {
     let total = losses.total(&mut tape).unwrap();
     let parameters: Vec<_> = model.parameters().trainable().map(|parameter| tape.state(&parameter.state)).collect();
     let gradients = tape.backward(total, &parameters).unwrap();
-    for &tensor in gradients.iter().chain(losses.terms.iter().map(|(_, term)| term)) {
+    for &tensor in gradients.iter().chain(losses.terms.iter().map(|term| &term.value)) {
         tape.output(tensor);
     }
     let mut program = Program::new(&device, tape).unwrap();
@@ -88,7 +88,7 @@ fn agrees(name: &str) {
 
     assert_eq!(losses.terms.len(), file.names().iter().filter(|name| name.starts_with("loss.")).count());
     let mut loss_error: f64 = 0.0;
-    for (term, tensor) in losses.terms {
+    for c2net::models::LossTerm { name: term, value: tensor, .. } in losses.terms {
         let error = distance(&[program.read_scalar(tensor).unwrap()], &expected(&format!("loss.{term}")));
         assert!(error <= 1e-4, "the {term} loss is off by {error}");
         loss_error = loss_error.max(error);

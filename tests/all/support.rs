@@ -3,7 +3,7 @@
 use c2net::engine::Device;
 use c2net::engine::device::cuda::{FOLDER_VARIABLE, Limits};
 use c2net::engine::random::Stream;
-use c2net::models::{Architecture, Backbone, Model};
+use c2net::models::{Architecture, Backbone, Classifier};
 use image::{DynamicImage, ImageFormat, RgbImage};
 use std::io::Write;
 use std::path::PathBuf;
@@ -146,10 +146,10 @@ impl Workspace {
     }
 
     /// Saves an untrained ResNet-18 at 32 pixels whose answers depend on the picture.
-    pub fn model(&self, name: &str, classes: &[&str]) -> Model {
+    pub fn model(&self, name: &str, classes: &[&str]) -> Classifier {
         let classes = classes.iter().map(ToString::to_string).collect();
-        let architecture = Architecture { classes, ..Architecture::numbered(0, Backbone::Resnet18, 32) };
-        let model = Model::patterned(architecture, &Device::cpu(1).unwrap(), 0).unwrap();
+        let architecture = Architecture::numbered(0, Backbone::Resnet18, 32).with(|model| model.classes = classes);
+        let model = Classifier::patterned(architecture, &Device::cpu(1).unwrap(), 0).unwrap();
         model.save(&self.path(name)).unwrap();
         model
     }
@@ -183,3 +183,9 @@ pub fn seeded(cases: u32) -> proptest::test_runner::Config {
 }
 
 pub const H100: Limits = Limits { capability: 90, multiprocessors: 132, shared_bytes: 232_448 };
+
+/// The image in a file, letterboxed.
+pub fn chip_of(path: &std::path::Path, size: usize, reading: &c2net::Reading) -> c2net::Result<Vec<u8>> {
+    let mut chip = vec![0; 3 * size * size];
+    c2net::data::read_chip(path, size, reading, &mut chip).map(|()| chip)
+}

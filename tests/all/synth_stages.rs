@@ -5,9 +5,9 @@ use crate::support::{C2NET, Workspace, encode, finish, seeded};
 use crate::synth_twins::patterned;
 use crate::training::{metrics, start_until};
 use c2net::Precision;
-use c2net::classifier::probe::distance;
 use c2net::engine::random::Stream;
-use c2net::synth::{Change, Chip, Preset, Runner, Stage};
+use c2net::inference::probe::distance;
+use c2net::synth::{Change, Chip, Preset, Stage, StageRunner};
 use image::{DynamicImage, GrayImage, ImageBuffer, ImageFormat, Luma, RgbImage, RgbaImage};
 use proptest::prelude::*;
 use serde_json::Value;
@@ -46,7 +46,7 @@ fn scores(workspace: &Workspace, run: &str) -> Value {
 #[test]
 fn a_stage_changes_its_own_region_and_no_other_pixel_at_any_size() {
     let [aligner, harmonizer] = [Stage::Aligner, Stage::Harmonizer]
-        .map(|stage| Runner::new(&patterned(stage, Preset::Small, 0).0, Precision::F32).unwrap());
+        .map(|stage| StageRunner::new(&patterned(stage, Preset::Small, 0).0, Precision::F32).unwrap());
     // An empty mask, a full one, a three-pixel ship, and scattered ones.
     let masks = prop_oneof![Just(0_u32), Just(u32::MAX), Just(3), 0_u32..4000];
     let sides = prop_oneof![Just((361_u32, 97_u32)), Just((1, 1)), (1_u32..70, 1_u32..70)];

@@ -6,7 +6,7 @@ use c2net::engine::Device;
 use c2net::engine::nn::Piece;
 use c2net::engine::random::Stream;
 use c2net::models::TensorFile;
-use c2net::synth::{Change, Chip, Learner, Preset, Runner, Settings, Stage, StageModel};
+use c2net::synth::{Change, Chip, Preset, Settings, Stage, StageModel, StageRunner, StageStep};
 use image::{GrayImage, RgbImage};
 use std::collections::BTreeMap;
 
@@ -18,7 +18,7 @@ struct About {
 }
 
 /// A tiny model in which no weight is zero, and its training step.
-pub fn patterned(stage: Stage, preset: Preset, seed: u64) -> (StageModel, Learner) {
+pub fn patterned(stage: Stage, preset: Preset, seed: u64) -> (StageModel, StageStep) {
     let settings = Settings {
         size: SIZE,
         width: 4,
@@ -28,7 +28,7 @@ pub fn patterned(stage: Stage, preset: Preset, seed: u64) -> (StageModel, Learne
         ..Settings::preset(stage, Preset::Paper)
     };
     let model = StageModel::blank(stage, settings.form(), &Device::cpu(2).unwrap()).unwrap();
-    let learner = Learner::new(&model, &settings).unwrap();
+    let stage_step = StageStep::new(&model, &settings).unwrap();
     let pattern = |piece: &Piece| {
         let scales = piece.shape.len() == 1 && (piece.name.ends_with("weight") || piece.name.ends_with("running_var"));
         let spread =
@@ -40,10 +40,10 @@ pub fn patterned(stage: Stage, preset: Preset, seed: u64) -> (StageModel, Learne
                 .collect(),
         )
     };
-    for tensor in learner.tensors().unwrap().into_iter().filter(|tensor| !tensor.name().starts_with("moment")) {
+    for tensor in stage_step.tensors().unwrap().into_iter().filter(|tensor| !tensor.name().starts_with("moment")) {
         tensor.state.write(&tensor.from_pieces(pattern).unwrap()).unwrap();
     }
-    (model, learner)
+    (model, stage_step)
 }
 
 fn inputs(stage: Stage, seed: u64) -> Vec<Vec<f32>> {
@@ -58,7 +58,7 @@ fn inputs(stage: Stage, seed: u64) -> Vec<Vec<f32>> {
     channels.iter().enumerate().map(input).collect()
 }
 
-fn picture(stage: Stage, runner: &Runner, inputs: &[Vec<f32>]) -> Vec<u8> {
+fn picture(stage: Stage, runner: &StageRunner, inputs: &[Vec<f32>]) -> Vec<u8> {
     let colours = inputs[0][..3 * SIZE * SIZE].iter();
     let side = SIZE as u32;
     let image = RgbImage::from_raw(
@@ -87,16 +87,16 @@ fn agrees(stage: Stage) {
         let file = TensorFile::open(format!("tests/reference/fixtures/{name}.safetensors").as_ref()).unwrap();
         let expected = |name: &str| file.tensor(name, file.shape(name).unwrap()).unwrap();
         let About { seed } = file.about("fixture").unwrap();
-        let (model, mut learner) = patterned(stage, preset, seed);
+        let (model, mut stage_step) = patterned(stage, preset, seed);
         let inputs = inputs(stage, seed);
 
-        let found = picture(stage, &Runner::new(&model, Precision::F32).unwrap(), &inputs);
+        let found = picture(stage, &StageRunner::new(&model, Precision::F32).unwrap(), &inputs);
         // A level that is near a tie may round either way.
         let differing =
             found.iter().zip(expected("picture")).filter(|&(&ours, theirs)| f32::from(ours) != theirs).count();
         assert!(found.len() == expected("picture").len() && differing <= 3, "{name}: {differing} levels differ");
 
-        let measures = learner.step(&inputs, 0, 1e-3).unwrap();
+        let measures = stage_step.step(&inputs, 0, 1e-3).unwrap();
         assert_eq!(measures.len(), file.names().iter().filter(|name| name.starts_with("loss")).count());
         for (loss, ours) in measures {
             let theirs = f64::from(expected(&loss)[0]);
@@ -106,7 +106,7 @@ fn agrees(stage: Stage) {
         // After one step, Adam's first moment is the gradient times 1 − β.
         let mut gradients = BTreeMap::new();
         let share = if stage == Stage::Segmenter { 0.1 } else { 0.5 };
-        for tensor in learner.tensors().unwrap().into_iter().filter(|tensor| tensor.name().starts_with("moment1.")) {
+        for tensor in stage_step.tensors().unwrap().into_iter().filter(|tensor| tensor.name().starts_with("moment1.")) {
             let values: Vec<f32> = tensor.state.to_vec::<f32>().unwrap().iter().map(|moment| moment / share).collect();
             gradients.extend(tensor.to_pieces(&values).into_iter().map(|(piece, values)| (&piece.name, values)));
         }

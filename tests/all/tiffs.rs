@@ -1,6 +1,6 @@
 //! TIFFs that another writer made, against the pixels that it was given.
 
-use crate::support::{C2NET, Finished, Workspace, encode, finish, oracle};
+use crate::support::{C2NET, Finished, Workspace, chip_of, encode, finish, oracle};
 use c2net::data::{Scene, Window, decode};
 use c2net::{Reading, Region};
 use image::{ImageFormat, RgbImage};
@@ -137,7 +137,7 @@ fn a_model_remembers_its_bands(workspace: &Workspace) {
     for other in ["pictures/a/0.png", "strips-False-None-False-u2-3.tif"] {
         let run = format!("predict run/model.safetensors {other} --explain why --format jsonl");
         let seen = workspace.c2net(&run).succeeds().json_lines()[0]["explain"][0].as_str().unwrap().to_owned();
-        let plain = c2net::data::read_chip(&workspace.path(other), 32, &Reading::default()).unwrap();
+        let plain = chip_of(&workspace.path(other), 32, &Reading::default()).unwrap();
         assert!(image::open(workspace.path(&seen)).unwrap().into_rgb8().into_raw() == plain, "{other}");
     }
     let inherits = |data: &str| {

@@ -2,7 +2,7 @@
 
 use crate::support::{C2NET, Workspace, encode, finish};
 use c2net::engine::Device;
-use c2net::models::Model;
+use c2net::models::Classifier;
 use image::{ImageFormat, RgbImage};
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
@@ -233,12 +233,12 @@ fn init_takes_a_model_with_other_classes() {
     let workspace = workspace();
     let theirs = workspace.model("old.safetensors", &["c", "d", "a"]);
     workspace.c2net("train data --out run --init old.safetensors --epochs 1 --lr 1e-12").succeeds();
-    let ours = Model::load(&workspace.path("run/model.safetensors"), &Device::cpu(1).unwrap()).unwrap();
+    let ours = Classifier::load(&workspace.path("run/model.safetensors"), &Device::cpu(1).unwrap()).unwrap();
     assert_eq!(
         (ours.architecture().size, &ours.architecture().classes[..]),
         (32, &["a".to_owned(), "b".to_owned()][..])
     );
-    let first = |model: &Model, name: &str, index: usize| {
+    let first = |model: &Classifier, name: &str, index: usize| {
         model.parameters().iter().find(|parameter| parameter.name() == name).unwrap().state.to_vec::<f32>().unwrap()
             [index]
     };

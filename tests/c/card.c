@@ -1,4 +1,4 @@
-// card MODEL frames|failures|tiles: a host program with a CUDA stream of its own, on the simulator.
+// card MODEL frames|split|failures|tiles: a host program with a CUDA stream of its own, on the simulator.
 #include <cuda.h>
 
 #include "check.h"
@@ -7,7 +7,7 @@
 CUresult cuProfilerStart(void), cuProfilerStop(void);
 
 enum { WIDTH = 600, HEIGHT = 500, STRIDE = 2 * WIDTH + 1, BOXES = 5 };
-// The second is too large to go up as it is. The fourth is all no-data, and the last is outside.
+// The second holds all the others. The fourth is all no-data, and the last is outside.
 static const c2net_box boxes[BOXES] = {{3, 5, 70, 31}, {0, 0, WIDTH, HEIGHT}, {590, 20, 50, 9}, {0, 490, 20, 10}, {-9, 0, 5, 5}};
 static unsigned char pixels[HEIGHT * STRIDE];
 static const c2net_frame on_host = {sizeof on_host, pixels, WIDTH, HEIGHT, STRIDE, C2NET_PIXEL_FORMAT_GREY16, 0, NULL};
@@ -21,15 +21,16 @@ static c2net_results into(Found *found) {
     return (c2net_results){.size = sizeof(c2net_results), .capacity = BOXES, .answers = found->answers, .logits = *found->logits, .attention = *found->attention};
 }
 
-static c2net_status start(const char *path, const char *device, c2net_session **session) {
+static c2net_status start(const char *path, const char *device, size_t max_batch, c2net_session **session) {
     c2net_model *model;
     c2net_status status = c2net_model_open(path, &(c2net_model_options){sizeof(c2net_model_options), device, "f32"}, &model);
-    if (!status) status = c2net_session_new(model, &(c2net_session_options){.size = sizeof(c2net_session_options), .max_batch = BOXES}, session);
+    if (!status) status = c2net_session_new(model, &(c2net_session_options){.size = sizeof(c2net_session_options), .max_batch = max_batch}, session);
     c2net_model_release(model);
     return status;
 }
 
 static float tolerance = 1e-4f;
+static c2net_session *cpu;
 
 static void require_near(const Found *found, const Found *expected, int count) {
     for (int i = 0; i < count; ++i) {
@@ -67,6 +68,14 @@ static void frames(c2net_session *card, const Found *expected) {
         OK(c2net_classify(card, &on_host, boxes, count, &results));
         require_near(&found, expected, count);
     }
+    // Boxes that start at odd places of NV12 go up in patches of their own.
+    const c2net_box apart[BOXES] = {{3, 5, 70, 31}, {101, 7, 9, 50}, {560, 288, 50, 20}, {0, 0, 2, 2}, {-9, 0, 5, 5}};
+    frame = on_host, frame.format = C2NET_PIXEL_FORMAT_NV12, frame.width = 599, frame.height = 301;
+    Found on_cpu;
+    const c2net_results cpu_results = into(&on_cpu);
+    OK(c2net_classify(cpu, &frame, apart, BOXES, &cpu_results));
+    OK(c2net_classify(card, &frame, apart, BOXES, &results));
+    require_near(&found, &on_cpu, BOXES);
     CHECK(!cuMemFree(memory) && !cuStreamDestroy(stream) && !cuCtxPopCurrent(&context) && !cuDevicePrimaryCtxRelease(device));
 }
 
@@ -106,16 +115,16 @@ static void tiles(const char *path, const Found *expected) {
 int main(int argc, char **argv) {
     CHECK(argc == 3);
     for (int i = 0; i < 480 * STRIDE; ++i) pixels[i] = i % STRIDE % 2 ? i / STRIDE % 9 + i % 5 : i * 7 % 251;
-    c2net_session *cpu, *card;
-    OK(start(argv[1], "cpu", &cpu));
+    c2net_session *card;
+    OK(start(argv[1], "cpu", BOXES, &cpu));
     Found expected;
     const c2net_results results = into(&expected);
     OK(c2net_classify(cpu, &on_host, boxes, BOXES, &results));
-    c2net_session_release(cpu);
     if (!strcmp(argv[2], "tiles")) return tiles(argv[1], &expected), puts("passed"), 0;
-    const c2net_status status = start(argv[1], "cuda", &card);
+    const c2net_status status = start(argv[1], "cuda", strcmp(argv[2], "split") ? BOXES : 2, &card);
     if (status) return printf("%u %s\n", status, c2net_last_error()), 0;
-    (strcmp(argv[2], "frames") ? failures : frames)(card, &expected);
+    (strcmp(argv[2], "failures") ? frames : failures)(card, &expected);
     c2net_session_release(card);
+    c2net_session_release(cpu);
     puts("passed");
 }

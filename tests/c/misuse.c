@@ -78,7 +78,7 @@ int main(int argc, char **argv) {
     FAILS(c2net_classify(session, NULL, boxes, 1, &results), INVALID_ARGUMENT, "frame is null");
     FAILS(c2net_classify(session, &frame, NULL, 1, &results), INVALID_ARGUMENT, "boxes is null");
     FAILS(c2net_classify(session, &frame, boxes, 1, NULL), INVALID_ARGUMENT, "results is null");
-    FAILS(c2net_classify(session, &frame, boxes, 9, &results), INVALID_ARGUMENT, "max_batch of 8");
+    FAILS(c2net_classify(session, &frame, boxes, 2, &(c2net_results){.size = sizeof results, .capacity = 1}), INVALID_ARGUMENT, "2 is needed");
     FAILS(c2net_enqueue(session, &frame, boxes, SIZE_MAX), INVALID_ARGUMENT, "boxes");
     FAILS(c2net_classify(session, &frame, boxes, 1, &(c2net_results){.size = sizeof results, .capacity = 1}), INVALID_ARGUMENT, "answers is null");
     FAILS(c2net_classify_encoded(session, &(c2net_image){NULL, 5}, 1, &results), INVALID_ARGUMENT, "bytes is null");

@@ -38,7 +38,7 @@ int retained;
 thread_local int context_depth;
 using Ranges = std::map<uintptr_t, size_t>;
 Ranges allocations, pinned;
-size_t allocated_bytes;
+size_t allocated_bytes, uploaded_bytes;
 
 long number(const char* name, const char* otherwise) { return std::stol(setting(name, otherwise)); }
 long capability() { return number("SIMULATOR_CAPABILITY", "90"); }
@@ -59,11 +59,17 @@ bool computes(const Launch& launch) {
     return !is_idle() && !(named(*launch.kernel, "SIMULATOR_SKIP") && blocks >= number("SIMULATOR_SKIP_FROM", "0"));
 }
 
+bool holds(const Ranges& ranges, const void* start, size_t bytes) {
+    const uintptr_t address = reinterpret_cast<uintptr_t>(start);
+    const auto after = ranges.upper_bound(address);
+    return after != ranges.begin() && address + bytes <= std::prev(after)->first + std::prev(after)->second;
+}
+
 void run(Launch& launch, bool early) {
     const Kernel& kernel = *launch.kernel;
     for (size_t i = 0; i < launch.cells.size(); ++i) {
         const void* pointer = *reinterpret_cast<void**>(&launch.cells[i]);
-        if (kernel.parameters[i].is_pointer && pointer) require_device_memory(pointer, 1);
+        if (kernel.parameters[i].is_pointer && pointer && !holds(pinned, pointer, 1)) require_device_memory(pointer, 1);
     }
     std::ostringstream line;
     line << "run " << kernel.name << ' ' << launch.threads << ' ' << launch.grid.x << 'x' << launch.grid.y << 'x' << launch.grid.z;
@@ -73,12 +79,7 @@ void run(Launch& launch, bool early) {
     while (named(kernel, "SIMULATOR_HANG")) sleep(1);
     if (named(kernel, "SIMULATOR_FAULT_IN")) fault();
     if (computes(launch)) launch.run();
-}
-
-bool holds(const Ranges& ranges, const void* start, size_t bytes) {
-    const uintptr_t address = reinterpret_cast<uintptr_t>(start);
-    const auto after = ranges.upper_bound(address);
-    return after != ranges.begin() && address + bytes <= std::prev(after)->first + std::prev(after)->second;
+    if (uploaded_bytes > 0) note("upload " + std::to_string(uploaded_bytes)), uploaded_bytes = 0;
 }
 
 void* at(CUdeviceptr address, size_t bytes) {
@@ -107,6 +108,8 @@ std::map<std::string, Kernel>& kernels() {
 void require_context() { require(context_depth > 0 && retained > 0, "no context is current"); }
 
 void require_device_memory(const void* start, size_t bytes) { require(holds(allocations, start, bytes), "a range is not inside a live allocation"); }
+
+void count_if_pinned(const void* start, size_t bytes) { uploaded_bytes += holds(pinned, start, bytes) ? bytes : 0; }
 
 void note(const std::string& event) {
     static FILE* log = std::fopen(setting("SIMULATOR_LOG").c_str(), "a");
@@ -202,11 +205,8 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr target, CUdeviceptr source, size_t bytes,
     return enqueue(stream, [=] { std::memcpy(at(target, bytes), at(source, bytes), bytes), spend(1e-3); }), CUDA_SUCCESS;
 }
 
-// Pinned memory is read or written only when the stream gets there. Pageable memory is done with on return.
+// Only pageable memory is copied by the driver, which is done with it on return. Kernels read and write pinned memory.
 CUresult cuMemcpyHtoDAsync(CUdeviceptr target, const void* source, size_t bytes, CUstream stream) {
-    if (holds(pinned, source, bytes)) {
-        return note("upload pinned"), enqueue(stream, [=] { std::memcpy(at(target, bytes), source, bytes); }), CUDA_SUCCESS;
-    }
     require_no_capture();
     note("upload pageable");
     enqueue(stream, [=, staged = std::string(static_cast<const char*>(source), bytes)] { staged.copy(static_cast<char*>(at(target, bytes)), bytes); });
@@ -215,7 +215,7 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr target, const void* source, size_t bytes,
 
 CUresult cuMemcpyDtoHAsync(void* target, CUdeviceptr source, size_t bytes, CUstream stream) {
     enqueue(stream, [=] { std::memcpy(target, at(source, bytes), bytes); });
-    return holds(pinned, target, bytes) ? (note("download pinned"), CUDA_SUCCESS) : (note("download pageable"), cuStreamSynchronize(stream));
+    return note("download pageable"), cuStreamSynchronize(stream);
 }
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {

@@ -35,7 +35,7 @@ inline unsigned round_to_bytes(float a, float b, float c, float d) {
     return byte(a) | byte(b) << 8 | byte(c) << 16 | byte(d) << 24;
 }
 
-inline uint4 load_now(const void* address) { return *static_cast<const uint4*>(address); }
+inline uint4 load_now(const void* address) { return simulator::count_if_pinned(address, 16), *static_cast<const uint4*>(address); }
 inline float4 load_constant(const float* address) { return *reinterpret_cast<const float4*>(address); }
 inline void prefetch(const void*) {}
 inline void pin(int&) {}

@@ -71,6 +71,8 @@ struct Work {
 
 void require_context();
 void require_device_memory(const void* start, size_t bytes);
+// Counts what the running kernel reads across the bus, which the log then gives as an upload.
+void count_if_pinned(const void* start, size_t bytes);
 void require_no_capture();
 // Queues the work, which runs only when something waits for it; or adds it to the graph that is being captured.
 void enqueue(void* stream, Work work);

@@ -144,7 +144,6 @@ CUresult cuStreamSynchronize(CUstream stream) {
 
 CUresult cuEventCreate(CUevent* event, unsigned flags) { return make(event, {!(flags & CU_EVENT_DISABLE_TIMING)}); }
 CUresult cuEventDestroy(CUevent event) { return wait_for(event)(), destroy(event); }
-CUresult cuEventSynchronize(CUevent event) { return require_no_capture(), wait_for(event)(), note("synchronise event"), waited(); }
 
 CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags) {
     require(is_capturing(stream) == (flags == CU_EVENT_RECORD_EXTERNAL), "only an external event can be timed in a graph, and only a graph takes one");

@@ -2,15 +2,15 @@
 
 use crate::Common;
 use crate::machine::Machine;
-use crate::output::{Both, Format, cells, whole_percent};
+use crate::output::{Both, Format, cells, whole_percent, without_empty_columns};
 use crate::shared::{say, table, usage};
 use crate::work::{CeilingArgs, for_profilers};
 use anyhow::Result;
 use c2net::bench::{CacheFlush, Ceilings, TimedStep, median};
 use c2net::check::{Case, fusions, model_cases, tape_cases};
-use c2net::classifier::Kernels;
 use c2net::engine::Device;
 use c2net::engine::device::KernelInfo;
+use c2net::inference::Kernels;
 use c2net::models::{Architecture, Backbone, Precision};
 use c2net::synth::{Preset, Stage, tapes};
 use serde::Serialize;
@@ -110,14 +110,10 @@ impl Results {
         let mut kernels = vec![cells(&titles)];
         for step in &self.kernels {
             let each = |pick: fn(&KernelInfo) -> Option<usize>| {
-                step.info
-                    .kernels
-                    .iter()
-                    .map(|kernel| pick(kernel).map_or("-".into(), |value| value.to_string()))
-                    .collect::<Vec<_>>()
-                    .join("/")
+                let figures = step.info.kernels.iter().filter_map(pick);
+                figures.map(|figure| figure.to_string()).collect::<Vec<_>>().join("/")
             };
-            let mut line = vec![step.info.op.clone(), step.info.shape.clone(), step.kernel_names()];
+            let mut line = vec![step.op_and_detail(), step.info.shape.clone(), step.kernel_names()];
             line.extend(
                 [step.microseconds, step.gflops, step.gigabytes_per_second].map(|figure| format!("{figure:.1}")),
             );
@@ -139,7 +135,7 @@ impl Results {
                 format!("{:.2}×", unfused / fused),
             ]);
         }
-        [(kernels, 3), (fusions, 1)]
+        [(without_empty_columns(kernels), 3), (fusions, 1)]
             .iter()
             .filter(|(rows, _)| rows.len() > 1)
             .map(|(rows, text)| table(rows, *text) + "\n")
@@ -180,7 +176,7 @@ pub fn run(args: &Args, common: &Common) -> Result<ExitCode> {
     for case in &cases {
         for step in timer.time(case, &mut results.failures)?.into_iter().flatten() {
             let identity =
-                |step: &TimedStep| (step.info.op.clone(), step.info.shape.clone(), step.info.flops, step.info.bytes);
+                |step: &TimedStep| (step.op_and_detail(), step.info.shape.clone(), step.info.flops, step.info.bytes);
             if results.kernels.iter().all(|other| identity(other) != identity(&step)) {
                 results.kernels.push(step);
             }

@@ -5,6 +5,7 @@ use c2net::engine::device::cuda::images::TOOLKIT;
 use c2net::engine::device::cuda::libraries::{self, dotted};
 use serde::{Deserialize, Serialize};
 
+/// The hardware, the versions and the commit, which go with every result.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Machine {
     pub hardware: Hardware,
@@ -13,6 +14,7 @@ pub struct Machine {
     commit: String,
 }
 
+/// The processor and the card.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Hardware {
     cpu: String,
@@ -37,7 +39,7 @@ impl Machine {
         let cpu = cpuinfo.lines().find_map(|line| Some(line.strip_prefix("model name")?.split_once(':')?.1.trim()));
         let hardware = Hardware {
             cpu: cpu.unwrap_or(std::env::consts::ARCH).into(),
-            cores: std::thread::available_parallelism().map_or(1, usize::from),
+            cores: c2net::engine::device::cpu::cores(),
             gpu: cuda.map(|cuda| cuda.card.name.clone()),
         };
         let versions = Versions {

@@ -11,10 +11,10 @@ mod shared;
 mod work;
 
 use anyhow::Result;
-use c2net::classifier::Kernels;
 use c2net::engine::Device;
 use c2net::engine::device::cuda::CudaOptions;
 use c2net::engine::device::cuda::images::SOURCES;
+use c2net::inference::Kernels;
 use clap::Parser;
 use shared::usage;
 use std::path::PathBuf;
@@ -85,10 +85,12 @@ impl Common {
 
 fn main() -> ExitCode {
     let Cli { command, common } = Cli::parse();
-    shared::exit_status(match command {
+    let sweeps = matches!(command, Command::Run(_));
+    let checked = if sweeps { Ok(()) } else { common.device.require_one_cpu() };
+    shared::exit_status(checked.and_then(|()| match command {
         Command::Run(args) => run::run(&args, &common),
         Command::Profile(args) => profile::run(&args, &common),
         Command::Kernels(args) => kernels::run(&args, &common),
         Command::Check(args) => check::run(&args, &common),
-    })
+    }))
 }

@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 use std::io::Write;
 
+/// How results are printed.
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Format {
     Table,
@@ -67,4 +68,32 @@ pub fn cells(titles: &[&str]) -> Vec<String> {
 
 pub fn whole_percent(share: f64) -> String {
     format!("{:.0}%", 100.0 * share)
+}
+
+/// Drops the columns that have a title and nothing else.
+pub fn without_empty_columns(mut rows: Vec<Vec<String>>) -> Vec<Vec<String>> {
+    for column in (0..rows[0].len()).rev() {
+        if rows[1..].iter().all(|row| row[column].is_empty()) {
+            rows.iter_mut().for_each(|row| drop(row.remove(column)));
+        }
+    }
+    rows
+}
+
+/// Shortens the longest of the first `text_columns`, from the middle of its cells, until the table fits `width`.
+pub fn fitted(mut rows: Vec<Vec<String>>, text_columns: usize, width: usize) -> Vec<Vec<String>> {
+    let longest = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let mut widths: Vec<usize> = (0..rows[0].len()).map(longest).collect();
+    let gaps = 2 * (widths.len() - 1);
+    for _ in width..widths.iter().sum::<usize>() + gaps {
+        widths[..text_columns].iter_mut().max().into_iter().for_each(|widest| *widest -= 1);
+    }
+    for (cell, &room) in rows.iter_mut().flat_map(|row| row.iter_mut().zip(&widths)) {
+        let characters: Vec<char> = cell.chars().collect();
+        if characters.len() > room {
+            let end = &characters[characters.len() - (room - 1) / 2..];
+            *cell = characters[..room / 2].iter().chain(&['…']).chain(end).collect();
+        }
+    }
+    rows
 }

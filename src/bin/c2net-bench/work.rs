@@ -3,11 +3,11 @@
 use crate::Common;
 use crate::output::Format;
 use anyhow::{Context, Result};
-use c2net::bench::{Ceilings, Work};
-use c2net::classifier::{Kernels, probe};
+use c2net::bench::{Ceilings, Work, Workload};
 use c2net::engine::device::cuda::CudaOptions;
 use c2net::engine::{DType, Device};
-use c2net::models::{Architecture, Backbone, Model, Precision};
+use c2net::inference::{Kernels, probe};
+use c2net::models::{Architecture, Backbone, Classifier, Precision};
 use serde::Serialize;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -62,8 +62,6 @@ pub struct Subject {
     pub precision: String,
     pub batch: usize,
     pub graph: bool,
-    #[serde(skip)]
-    pub readings: c2net::data::ModelReadings,
 }
 
 impl std::fmt::Display for Subject {
@@ -100,16 +98,16 @@ impl WorkArgs {
         (backbone, size): (Backbone, u16),
         device: &Device,
         precision: Precision,
-    ) -> c2net::Result<Model> {
+    ) -> c2net::Result<Classifier> {
         match &self.model {
-            Some(path) => Model::open(path, device),
+            Some(path) => Classifier::open(path, device),
             None => probe::model(Architecture::numbered(23, backbone, size.into()), device, precision),
         }
     }
 
-    pub fn subject(&self, model: &Model, dtype: DType, batch: usize) -> Subject {
-        let Architecture { backbone, head, size, .. } = model.architecture().clone();
-        let device = model.device();
+    pub fn subject(&self, architecture: &Architecture, workload: &Workload, batch: usize) -> Subject {
+        let Architecture { backbone, head, size, .. } = *architecture;
+        let device = workload.device();
         let graph = device.is_cuda() && !self.no_graph;
         Subject {
             device: device.to_string(),
@@ -117,10 +115,9 @@ impl WorkArgs {
             backbone,
             head,
             size,
-            precision: Precision::from(dtype).to_string(),
+            precision: Precision::from(workload.dtype).to_string(),
             batch,
             graph,
-            readings: model.architecture().remembered(),
         }
     }
 }

@@ -2,9 +2,9 @@ use crate::bars::Bars;
 use crate::interrupt;
 use crate::shared::{DeviceArgs, say, table};
 use anyhow::Result;
-use c2net::classifier::Kernels;
+use c2net::inference::Kernels;
 use c2net::report::Scores;
-use c2net::train::ablation::{Ablation, VARIANTS, Variant};
+use c2net::train::ablation::{Ablation, EXPERIMENTS, Experiment};
 use c2net::train::{Ending, Request};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::Serialize;
@@ -27,7 +27,7 @@ pub struct Args {
     #[arg(long, value_delimiter = ',', default_value = "1,3,4,5", value_parser = PossibleValuesParser::new(["1", "3", "4", "5"]).try_map(|table| table.parse::<u8>()))]
     tables: Vec<u8>,
     /// Only these variants
-    #[arg(long, value_name = "NAMES", value_delimiter = ',', conflicts_with = "tables", value_parser = PossibleValuesParser::new(VARIANTS.map(|variant| variant.name)))]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', conflicts_with = "tables", value_parser = PossibleValuesParser::new(EXPERIMENTS.map(|variant| variant.name)))]
     only: Vec<String>,
     /// Print JSON instead of a table
     #[arg(long)]
@@ -48,7 +48,7 @@ struct Row {
     published_average_accuracy: f64,
 }
 
-fn rows(variant: &Variant, runs: &[BTreeMap<String, Scores>], split: &str) -> Option<Row> {
+fn rows(variant: &Experiment, runs: &[BTreeMap<String, Scores>], split: &str) -> Option<Row> {
     let by_seed =
         |pick: fn(&Scores) -> Option<f64>| runs.iter().map(|run| run.get(split).and_then(pick)).collect::<Option<_>>();
     Some(Row {
@@ -62,7 +62,7 @@ fn rows(variant: &Variant, runs: &[BTreeMap<String, Scores>], split: &str) -> Op
     })
 }
 
-/// In percent, with the sample's deviation.
+/// The mean in percent, with the sample's deviation.
 fn summarise(shares: &[f64]) -> String {
     let mean = shares.iter().sum::<f64>() / shares.len() as f64;
     let squares: f64 = shares.iter().map(|share| (share - mean).powi(2)).sum();
@@ -103,11 +103,11 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
         resume: true,
         offline: device_args.offline,
     })?;
-    let wanted = |variant: &&Variant| match &args.only[..] {
+    let wanted = |variant: &&Experiment| match &args.only[..] {
         [] => variant.tables.iter().any(|table| args.tables.contains(table)),
         names => names.iter().any(|name| name == variant.name),
     };
-    let mut variants: Vec<_> = VARIANTS.iter().filter(wanted).map(|variant| (variant, Vec::new())).collect();
+    let mut variants: Vec<_> = EXPERIMENTS.iter().filter(wanted).map(|variant| (variant, Vec::new())).collect();
     let device = device_args.open(device_args.cuda_options(), Kernels::Cudnn)?;
     let stop = interrupt::watch()?;
     // Seed by seed, so that a smaller --seeds can show a whole table early.

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
 
+/// Shows progress on standard error.
 #[derive(Default)]
 pub struct Bars(Mutex<Option<Task>>);
 

@@ -1,7 +1,7 @@
 use crate::bars::Bars;
 use crate::shared::{DeviceArgs, say};
 use anyhow::Result;
-use c2net::classifier::Kernels;
+use c2net::inference::Kernels;
 use c2net::synth::{Class, Look, POSES, Renders};
 use c2net::train::Request;
 use std::path::PathBuf;

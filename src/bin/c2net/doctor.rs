@@ -1,12 +1,12 @@
 use crate::shared::{DeviceArgs, table};
 use anyhow::Result;
-use c2net::classifier::{DeviceChoice, Kernels, verify};
 use c2net::engine::Device;
 use c2net::engine::device::cpu::Isa;
 use c2net::engine::device::cuda::images::{IMAGES, TOOLKIT};
 use c2net::engine::device::cuda::libraries::{self, dotted};
 use c2net::engine::device::cuda::{Card, CudaOptions, Notices, nvrtc::Nvrtc};
 use c2net::engine::program::retry_failed_tiles;
+use c2net::inference::{DeviceChoice, Kernels, verify};
 use c2net::models::pretrained;
 use std::io::Write;
 use std::process::ExitCode;

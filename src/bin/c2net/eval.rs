@@ -1,9 +1,9 @@
 use crate::bars::Bars;
 use crate::shared::{DeviceArgs, say, table};
 use anyhow::Result;
-use c2net::classifier::{Session, SessionOptions};
 use c2net::data::{DataSet, Sample};
-use c2net::models::{Branch, Model, Precision};
+use c2net::inference::{Runner, RunnerOptions};
+use c2net::models::{Branch, Classifier, Precision};
 use c2net::report::{Findings, Report, Scores, percent, unseen};
 use std::io::Write;
 use std::path::PathBuf;
@@ -44,7 +44,7 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
     let split =
         split.ok_or_else(|| c2net::Error::file(&args.data, "has no test or val folder; name the folder to score"))?;
     let model =
-        Model::open(&args.model, &device_args.open(device_args.cuda_options(), device_args.inference_kernels())?)?;
+        Classifier::open(&args.model, &device_args.open(device_args.cuda_options(), device_args.inference_kernels())?)?;
     let all = model.architecture().samples(&split)?;
     let bars = Bars::default();
     let learnt = model.learnt_from(&all, &bars);
@@ -59,17 +59,17 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
     if learnt.is_none() {
         say("the model has no record of its training images, so they cannot be left out");
     }
-    let options = SessionOptions {
+    let options = RunnerOptions {
         precision: device_args.precision()?,
         tta: args.tta,
         branch: args.branch,
-        reading: args.reading,
         details: args.report.is_some(),
-        ..SessionOptions::default()
+        ..RunnerOptions::for_device(model.device())
     };
     say(&format!("scoring {} in {}", split.folder.display(), Precision::from(options.precision.for_model(&model)?)));
-    let mut session = Session::new(&model, options)?;
-    let mut findings = Findings::gather(&model, &mut session, &samples, &args.data, &bars)?;
+    let readings = model.architecture().readings(args.reading)?;
+    let mut runner = Runner::new(&model, options)?;
+    let mut findings = Findings::gather(&model, &mut runner, readings, &samples, &args.data, &bars)?;
     let scores = &mut findings.scores;
     scores.training_images_left_out = all.len() - samples.len();
     let learnt = learnt.map(|learnt| learnt.iter().filter(|&&learnt| learnt).count());

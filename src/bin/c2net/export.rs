@@ -1,6 +1,6 @@
 use crate::shared::{DeviceArgs, say, usage};
 use anyhow::Result;
-use c2net::models::Model;
+use c2net::models::Classifier;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -20,7 +20,7 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
             args.onnx.display()
         )));
     }
-    let model = Model::load(&args.model, &device_args.cpu(device_args.threads())?)?;
+    let model = Classifier::load(&args.model, &device_args.cpu(device_args.threads())?)?;
     let bytes = model.to_onnx()?;
     c2net::files::write_atomically(&args.onnx, |file| file.write_all(&bytes))?;
     say(&format!(

@@ -52,7 +52,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let Cli { command, device } = Cli::parse();
-    shared::exit_status(match command {
+    shared::exit_status(device.require_one_cpu().and_then(|()| match command {
         Command::Demo(args) => demo::run(&args, &device),
         Command::Train(args) => train::run(&args, &device),
         Command::Eval(args) => eval::run(&args, &device),
@@ -62,5 +62,5 @@ fn main() -> ExitCode {
         Command::Ablate(args) => ablate::run(&args, &device),
         Command::Synth(command) => synth::run(&command, &device),
         Command::Doctor => doctor::run(&device),
-    })
+    }))
 }

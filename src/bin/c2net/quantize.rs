@@ -2,10 +2,10 @@ use crate::bars::Bars;
 use crate::shared::{DeviceArgs, say, table, usage};
 use anyhow::Result;
 use c2net::Error;
-use c2net::classifier::{Kernels, Session, SessionOptions, calibrate};
 use c2net::data::{DataSet, Reading, Sample, read_chip};
 use c2net::engine::random::Stream;
-use c2net::models::{Model, Precision};
+use c2net::inference::{Kernels, Runner, RunnerOptions, calibrate};
+use c2net::models::{Classifier, Precision};
 use c2net::progress::{Progress, Unit};
 use c2net::report::{Scores, percent};
 use std::io::Write;
@@ -54,7 +54,7 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
     let bars = Bars::default();
     let train = data.train.ok_or_else(|| Error::file(&args.data, "has no train folder to calibrate on"))?;
     let scored = data.test.as_ref().or(data.validation.as_ref()).unwrap_or(&train);
-    let model = Model::load(&args.model, &device_args.open(device_args.cuda_options(), Kernels::Cudnn)?)?;
+    let model = Classifier::load(&args.model, &device_args.open(device_args.cuda_options(), Kernels::Cudnn)?)?;
     if model.is_int8() {
         return Err(Error::file(&args.model, "is already int8").into());
     }
@@ -62,28 +62,26 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
     let classes = &architecture.classes;
     let samples = architecture.samples(scored)?;
 
-    let reading = args.reading;
     let readings = architecture.readings(args.reading)?;
     let is_training_split = std::ptr::eq(scored, &train);
     let learnt = model.learnt_from(&samples, &bars).unwrap_or_else(|| vec![is_training_split; samples.len()]);
-    let predict = |model: &Model, precision: Precision| {
-        Session::new(model, SessionOptions { precision, reading, ..SessionOptions::default() })?.predict(
-            &samples,
-            &format!("scoring in {precision}"),
-            &bars,
-        )
+    let predict = |model: &Classifier, precision: Precision| {
+        let mut runner = Runner::new(model, RunnerOptions { precision, ..RunnerOptions::for_device(model.device()) })?;
+        runner.predict(&samples, &readings, &format!("scoring in {precision}"), &bars)
     };
 
     let chosen = spread_over_classes(architecture.samples(&train)?, classes.len(), args.images as usize);
     bars.begin("calibrating", Unit::Images, 0, chosen.len() as u64);
-    let steps = calibrate(
-        &model,
-        chosen.iter().map(|sample| read_chip(&sample.path, architecture.size, &readings)).inspect(|_| bars.advance(1)),
-    );
+    let read = |sample: &Sample| {
+        let mut chip = vec![0; 3 * architecture.size * architecture.size];
+        bars.advance(1);
+        read_chip(&sample.path, architecture.size, &readings, &mut chip).map(|()| chip)
+    };
+    let scales = calibrate(&model, chosen.iter().map(read));
     bars.end();
-    let steps = steps?;
+    let scales = scales?;
     let before = predict(&model, Precision::F32)?;
-    let model = Model::load(&args.model, model.device())?.quantized(steps)?;
+    let model = Classifier::load(&args.model, model.device())?.quantized(scales)?;
     let after = predict(&model, Precision::Int8)?;
     model.save(&args.out)?;
     say(&format!(

@@ -1,11 +1,11 @@
 //! What the two programs have in common: the options that choose a device, messages, and the exit status.
 
 use anyhow::Result;
-use c2net::classifier::{Chosen, DeviceChoice, Kernels, TuningFile};
 use c2net::engine::Device;
-use c2net::engine::device::cpu::Isa;
+use c2net::engine::device::cpu::{Isa, cores};
 use c2net::engine::device::cuda::{Convolutions, CudaOptions, Notices};
 use c2net::files::printable;
+use c2net::inference::{Chosen, DeviceChoice, Kernels, TuningFile};
 use c2net::models::Precision;
 use std::io::Write;
 use std::process::ExitCode;
@@ -24,22 +24,31 @@ pub struct DeviceArgs {
     #[arg(long, global = true, default_value = "auto")]
     pub convolutions: Convolutions,
     /// CPU threads [default: all cores]
-    #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
-    pub threads: Option<u16>,
+    #[arg(long, global = true, value_name = "N", value_delimiter = ',', value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub threads: Vec<u16>,
     /// Force the CPU's micro-kernels: avx512-bf16, avx512-vnni, avx512, avx2-vnni, avx2 or portable [default: the best]
-    #[arg(long, global = true, env = "C2NET_ISA")]
-    pub isa: Option<Isa>,
+    #[arg(long, global = true, env = "C2NET_ISA", value_delimiter = ',')]
+    pub isa: Vec<Isa>,
     /// Never use the network
     #[arg(long, global = true)]
     pub offline: bool,
 }
 
 impl DeviceArgs {
+    /// The most threads that were asked for.
     pub fn threads(&self) -> usize {
-        self.threads.map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), usize::from)
+        self.threads.iter().copied().max().map_or_else(cores, usize::from)
     }
 
-    /// For the commands that do not sweep.
+    /// Refuses a list of threads or of instruction sets, which only `c2net-bench run` sweeps.
+    pub fn require_one_cpu(&self) -> Result<()> {
+        if self.threads.len() > 1 || self.isa.len() > 1 {
+            return Err(usage("this command takes one --threads and one --isa"));
+        }
+        Ok(())
+    }
+
+    /// The one precision of a command that does not sweep.
     pub fn precision(&self) -> Result<Precision> {
         match self.precision[..] {
             [] => Ok(Precision::Auto),
@@ -49,7 +58,7 @@ impl DeviceArgs {
     }
 
     pub fn cpu(&self, threads: usize) -> Result<Device> {
-        Ok(Device::cpu_with(threads, self.isa.unwrap_or_else(Isa::best))?)
+        Ok(Device::cpu_with(threads, self.isa.first().copied().unwrap_or_else(Isa::best))?)
     }
 
     /// Those that read and write images. Call this or [`Self::open`], once.

@@ -28,6 +28,7 @@ const PIXEL_IS_POINT: u16 = 2;
 const USER_DEFINED: u16 = 32767;
 pub const WGS84: u16 = 4326;
 
+/// A GeoTIFF's key directory, with the numbers and texts that it points into.
 pub struct Keys<'a> {
     /// Each is the key, the tag that holds its value or else 0, the count, and the value or its place.
     entries: &'a [[u16; 4]],

@@ -30,14 +30,15 @@ pub enum Crs {
     Source,
 }
 
-pub struct Placement {
+/// Turns a scene's pixels into places on a map.
+pub struct Georeference {
     /// Each coordinate is `[0] · column + [1] · row + [2]`, at the corners of pixels.
     affine: [[f64; 3]; 2],
     target: Target,
 }
 
 enum Target {
-    /// With its name.
+    /// The scene's own system, with its name.
     Source(String),
     Wgs84(Box<ToWgs84>),
 }
@@ -67,7 +68,7 @@ fn closed_anticlockwise(mut ring: Ring) -> Ring {
     ring
 }
 
-impl Placement {
+impl Georeference {
     pub(super) fn of(tags: &Ifd, overrides: &Overrides, crs: Crs) -> Result<Self, String> {
         let keys = Keys::of(tags);
         let affine @ [[a, b, c], [d, e, f]] = affine(tags, &keys).ok_or(NO_TRANSFORM)?;

@@ -8,6 +8,7 @@ const LARGEST_SHIFT: f64 = 0.02;
 /// Of GRS 80 and WGS 84. Datums with it are modern, and lie within a few metres of each other unless a shift is published.
 const MODERN_AXIS: f64 = 6_378_137.0;
 
+/// A transformation from one system, with the datum shift that suits its scene.
 pub struct ToWgs84(Transform);
 
 impl ToWgs84 {

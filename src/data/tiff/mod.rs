@@ -4,8 +4,8 @@ mod retiled;
 mod streams;
 
 use super::Window;
+use super::bands::{Alpha, Bands, mask_of};
 use super::limits::{Cause, MAX_PIXELS, damaged, out_of_memory, require_memory, reserve};
-use super::scene::{Alpha, Bands, mask_of};
 use crate::engine::ops::crop::SampleType;
 use image::metadata::Orientation;
 use retiled::Retiled;
@@ -26,6 +26,7 @@ const BLACK_IS_ZERO: u16 = 1;
 const RGB: u16 = 2;
 const PALETTE: u16 = 3;
 
+/// An open TIFF, whose pixels are read on request.
 pub struct Tiff {
     /// The first image that is no thumbnail, overview or mask.
     main: Image,

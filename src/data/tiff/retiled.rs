@@ -22,6 +22,7 @@ const YCBCR: u16 = 6;
 /// Where the tiles seem to start, which is past any directory.
 const FIRST_TILE: u64 = 1 << 32;
 
+/// A view of a file in which its strips appear as tiles.
 pub struct Retiled {
     pub file: TiffFile,
     pub is_sequential: bool,
@@ -31,7 +32,7 @@ pub struct Retiled {
 struct Layout {
     height: usize,
     strip_rows: usize,
-    /// Of one plane, like `tile_row_bytes`.
+    /// It counts one plane, like `tile_row_bytes`.
     row_bytes: usize,
     tile_row_bytes: usize,
     tile_rows: usize,

@@ -43,12 +43,13 @@ impl Read for Strip {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = buffer.len().min(self.length as usize);
         buffer[..count].copy_from_slice(&self.stored(0, count)?);
-        self.offset = self.offset + count as u64;
-        self.length = self.length - count as u64;
+        self.offset += count as u64;
+        self.length -= count as u64;
         Ok(count)
     }
 }
 
+/// A strip that is being decompressed, and how far that has come.
 pub struct Stream {
     decoder: Box<dyn Read + Send>,
     position: u64,

@@ -41,6 +41,7 @@ impl Buffer {
         }
     }
 
+    /// Tells the system whether the memory deserves huge pages.
     pub fn expect_use(&self, used: bool) {
         if let Memory::Host(pages) = &self.memory {
             pages.expect_use(used);

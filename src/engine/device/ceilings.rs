@@ -47,7 +47,7 @@ impl Device {
         const SEGMENTS: usize = 32;
         const CALLS: usize = 200;
         let Backend::Cpu(cpu) = self.backend() else { return Ok(None) };
-        let multiply = tile::Kernels::new(cpu.isa(), dtype).for_rows(ROWS);
+        let multiply = tile::MicroKernels::new(cpu.isa(), dtype).for_rows(ROWS);
         let columns = tile::columns(cpu.isa());
         let tasks = 16 * cpu.threads();
         let work = |_task, _thread| {

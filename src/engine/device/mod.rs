@@ -4,10 +4,12 @@ mod buffer;
 mod ceilings;
 pub mod cpu;
 pub mod cuda;
+mod host_buffer;
 mod sequence;
 mod state;
 
 pub(crate) use buffer::Buffer;
+pub use host_buffer::HostBuffer;
 pub use sequence::{Cost, Kernel, KernelInfo};
 pub(crate) use sequence::{Operand, Operands, Prepared, Sequence};
 pub use state::{Deferred, State};
@@ -26,6 +28,7 @@ struct Shared {
     turn: Mutex<()>,
 }
 
+/// The two kinds of device.
 pub enum Backend {
     Cpu(Cpu),
     Cuda(Box<Cuda>),
@@ -37,10 +40,12 @@ impl Device {
         Self::cpu_with(threads, Isa::best())
     }
 
+    /// The CPU, with this family of micro-kernels.
     pub fn cpu_with(threads: usize, isa: Isa) -> Result<Self> {
         Ok(Self::new(Backend::Cpu(Cpu::new(threads, isa)?)))
     }
 
+    /// A stream on the card of this number.
     pub fn cuda(ordinal: usize, options: CudaOptions) -> Result<Self> {
         Ok(Self::new(Backend::Cuda(Cuda::new(ordinal, options)?.into())))
     }

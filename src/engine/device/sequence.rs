@@ -22,13 +22,18 @@ pub trait Cost {
         0
     }
 
+    /// What tells it from other kernels of its op on the same shapes, such as `3×3/2 +relu`.
+    fn detail(&self) -> String {
+        String::new()
+    }
+
     /// The type that it multiplies in.
     fn arithmetic(&self) -> DType {
         DType::F32
     }
 }
 
-/// One launch, or the CPU's kernel family. Only our own CUDA kernels have the numbers.
+/// One launch, or the CPU's method. Only our own CUDA kernels have the numbers.
 #[derive(Clone, Debug, Default, serde::Serialize)]
 pub struct KernelInfo {
     pub name: String,
@@ -83,7 +88,7 @@ impl Prepared {
         let _turn = device.take_turn();
         let (scratch_bytes, work) = match device.backend() {
             Backend::Cpu(cpu) => (kernel.scratch(cpu.isa()).bytes(cpu.threads()), Vec::new()),
-            Backend::Cuda(cuda) => cuda.recipe(&**kernel).map(|recipe| (recipe.scratch_bytes, recipe.work))?,
+            Backend::Cuda(cuda) => cuda.launch_plan(&**kernel).map(|plan| (plan.scratch_bytes, plan.work))?,
         };
         Ok(Self { scratch_bytes, kernel: kernel.clone(), work })
     }
@@ -115,7 +120,7 @@ impl Sequence {
         match self.device.backend() {
             Backend::Cpu(cpu) => {
                 self.on_cpu.push((kernel.clone(), kernel.scratch(cpu.isa()), operands));
-                Ok(vec![KernelInfo::named(cpu.isa().to_string())])
+                Ok(vec![KernelInfo::named(kernel.method(cpu.isa()))])
             }
             Backend::Cuda(cuda) => self.on_cuda.push(cuda, layer, work, &operands),
         }

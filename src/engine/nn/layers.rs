@@ -56,13 +56,14 @@ impl Conv {
     }
 
     /// Names the layer on the tape, and gives what [`Tape::quantized_conv`] needs to run it with the `norm` that follows.
-    pub fn quantized(&self, tape: &mut Tape, steps: &State, norm: &BatchNorm) -> QuantizedLayer {
-        let [filter, steps, affine, running] =
-            [&self.filter, steps, &norm.affine, &norm.running].map(|state| tape.layer(&self.name).state(state));
-        QuantizedLayer { filter, steps, norm: [affine, running], stride: self.stride, padding: self.padding }
+    pub fn quantized(&self, tape: &mut Tape, scales: &State, norm: &BatchNorm) -> QuantizedLayer {
+        let [filter, scales, affine, running] =
+            [&self.filter, scales, &norm.affine, &norm.running].map(|state| tape.layer(&self.name).state(state));
+        QuantizedLayer { filter, scales, norm: [affine, running], stride: self.stride, padding: self.padding }
     }
 }
 
+/// A batch norm's scale and shift, and its running statistics.
 pub struct BatchNorm {
     name: String,
     affine: State,
@@ -106,6 +107,7 @@ impl BatchNorm {
     }
 }
 
+/// A fully connected layer in f32.
 pub struct Linear {
     name: String,
     weight: State,

@@ -16,14 +16,14 @@ struct Entry {
 }
 
 /// The handles of a recorded update.
-pub struct Step {
+pub struct RecordedUpdate {
     rule: Rule,
     pace: Tensor,
     /// The gradients' global norm before clipping, which is an output of the tape.
     pub norm: Tensor,
 }
 
-impl Step {
+impl RecordedUpdate {
     /// Sets the learning rate for the next replay, which is number `step`, counted from 0.
     pub fn set_rate(&self, program: &mut Program, rate: f64, step: u64) -> Result<()> {
         program.write(self.pace, &self.rule.pace(rate, step))
@@ -43,7 +43,7 @@ impl Optimizer {
     }
 
     /// Records the gradients of `loss` and one update from them.
-    pub fn minimise(&self, tape: &mut Tape, loss: Tensor) -> Result<Step> {
+    pub fn minimise(&self, tape: &mut Tape, loss: Tensor) -> Result<RecordedUpdate> {
         let parameters: Vec<Tensor> = self.entries.iter().map(|entry| tape.state(&entry.parameter.state)).collect();
         let gradients = tape.backward(loss, &parameters)?;
         let norm = tape.layer("optimizer").global_norm(&gradients)?;
@@ -54,7 +54,7 @@ impl Optimizer {
         };
         let slots: Vec<Slot> = self.entries.iter().zip(gradients).map(slot).collect();
         tape.update(self.rule, pace, norm, self.clip, &slots)?;
-        Ok(Step { rule: self.rule, pace, norm: tape.output(norm) })
+        Ok(RecordedUpdate { rule: self.rule, pace, norm: tape.output(norm) })
     }
 
     /// The moments as parameters named `moment1.<name>` and `moment2.<name>`, for a checkpoint.

@@ -4,6 +4,7 @@
 use crate::engine::random::Stream;
 use crate::engine::{Device, Result, Spec, State};
 
+/// How a fresh tensor is drawn.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Init {
     Constant(f32),
@@ -20,10 +21,11 @@ impl Init {
     }
 }
 
+/// One tensor of a file, as a part of a parameter.
 #[derive(Clone, Debug)]
 pub struct Piece {
     pub name: String,
-    /// As in files.
+    /// Its shape in a file.
     pub shape: Vec<usize>,
     /// The file's axes in the order in which the device holds them.
     order: Vec<usize>,
@@ -60,6 +62,7 @@ impl Piece {
     }
 }
 
+/// One state on the device, made of one or more of a file's tensors.
 #[derive(Clone)]
 pub struct Parameter {
     pub state: State,

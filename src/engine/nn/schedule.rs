@@ -1,3 +1,4 @@
+/// How the rate falls after the warm-up.
 #[derive(Clone, Copy, Debug)]
 pub enum Decay {
     Cosine,

@@ -7,6 +7,7 @@ use crate::engine::tape::{Values, table};
 use std::cell::RefCell;
 use std::ops::{Add, Mul};
 
+/// A number that remembers how it was computed.
 #[derive(Clone, Copy)]
 pub struct Var {
     pub value: f64,

@@ -3,6 +3,7 @@
 /// cuDNN and 16-byte loads need less; this also keeps tensors on cache lines of their own.
 const ALIGNMENT: usize = 256;
 
+/// A tensor's size, and the first and the last step that need it.
 #[derive(Clone, Copy, Debug)]
 pub struct Lifetime {
     pub bytes: usize,

@@ -2,8 +2,8 @@
 
 use super::derived::{Derived, SharedWeights};
 use super::plan::Planned;
-use super::ports::Ports;
-use super::{Place, Placement, Program, Variant, arena, fuse};
+use super::staging::Staging;
+use super::{CompiledTape, Place, Placement, Program, arena, fuse};
 use crate::engine::device::Buffer;
 use crate::engine::error::{Result, require};
 use crate::engine::tape::{Lowering, Target, Value};
@@ -99,22 +99,22 @@ pub(super) fn compile(
     own.refresh()?;
     let places: Vec<Vec<Place>> = match placement {
         Placement::Arena | Placement::Unstaged => {
-            let layouts: Vec<_> = planned.iter().map(|variant| arena::place(&variant.lifetimes)).collect();
+            let layouts: Vec<_> = planned.iter().map(|tape| arena::place(&tape.lifetimes)).collect();
             let arena = Arc::new(Buffer::zeros(device, layouts.iter().map(|layout| layout.1).max().unwrap_or(0))?);
             let in_arena = |offset| Place::Buffer(arena.clone(), offset);
             layouts.into_iter().map(|(offsets, _)| offsets.into_iter().map(in_arena).collect()).collect()
         }
         Placement::Isolated => {
-            let isolate =
-                |variant: &Planned| variant.lifetimes.iter().map(|l| isolated_place(device, l.bytes)).collect();
+            let isolate = |tape: &Planned| tape.lifetimes.iter().map(|l| isolated_place(device, l.bytes)).collect();
             planned.iter().map(isolate).collect::<Result<_>>()?
         }
     };
-    let variants = planned.into_iter().zip(places).map(|(variant, places)| variant.bind(device, places));
-    let variants: Vec<Variant> = variants.collect::<Result<_>>()?;
-    let staging = match placement {
-        Placement::Arena => Ports::staging(device, variants.iter().map(|variant| &variant.ports))?,
-        Placement::Unstaged | Placement::Isolated => None,
+    let staging = if placement == Placement::Arena && device.is_cuda() {
+        Some(Staging::new(device, planned.iter().map(|tape| [&tape.inputs, &tape.outputs]))?)
+    } else {
+        None
     };
-    Ok(Program { staging, variants, selected: 0, derived: own, written })
+    let tapes = planned.into_iter().zip(places).map(|(tape, places)| tape.bind(device, places, staging.as_ref()));
+    let tapes: Vec<CompiledTape> = tapes.collect::<Result<_>>()?;
+    Ok(Program { staging, tapes, selected: 0, derived: own, written })
 }

@@ -15,6 +15,7 @@ struct Derivation {
     outputs: Vec<State>,
 }
 
+/// The steps that have been set aside, with their results.
 pub struct Derived {
     device: Device,
     /// Made once no input is deferred, so that a refresh allocates nothing. The buffer is its scratch.
@@ -102,6 +103,7 @@ impl Derived {
         Ok(true)
     }
 
+    /// Runs them again if a state that they read has been written.
     pub fn refresh(&mut self) -> Result<()> {
         let version = Some(self.list.iter().flat_map(|derivation| &derivation.inputs).map(State::version).sum());
         if version == self.version {

@@ -4,11 +4,14 @@ use crate::engine::device::KernelInfo;
 use crate::engine::tape::{Step, Value};
 use crate::engine::{DType, Spec, Tensor};
 
+/// A step's layer, op, kernels and work.
 #[derive(Clone, Debug, serde::Serialize)]
 pub struct StepInfo {
     pub layer: String,
     pub op: String,
-    /// Of the first input and the first output.
+    /// The filter, the stride and what has been fused in, where the op has them.
+    pub detail: String,
+    /// The shapes of the first input and the first output.
     pub shape: String,
     pub kernels: Vec<KernelInfo>,
     pub flops: usize,
@@ -28,6 +31,7 @@ impl StepInfo {
         Self {
             layer: step.layer.to_string(),
             op: format!("{:?}", step.kernel).chars().take_while(char::is_ascii_alphanumeric).collect(),
+            detail: step.kernel.detail(),
             shape: format!("{} → {}", first(&step.inputs), first(&step.outputs))
                 .replace(", ", "×")
                 .trim_matches([' ', '→'])

@@ -10,6 +10,7 @@ use std::sync::Arc;
 /// One node that does the work of a producer and of its reader, given which of the reader's inputs it makes.
 type Rule = fn(&Node, &Node, usize) -> Option<Node>;
 
+/// Merges each op that another's kernel can do into that one.
 pub fn fuse(tape: &mut Tape) {
     // A sum goes into a batch norm's gradient if it can, since cuDNN cannot take one into a convolution's.
     apply(tape, into_norm_gradient);

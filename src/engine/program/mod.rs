@@ -7,7 +7,7 @@ mod describe;
 mod fuse;
 mod order;
 mod plan;
-mod ports;
+mod staging;
 mod tuner;
 
 pub use compile::lower;
@@ -16,27 +16,29 @@ pub use describe::StepInfo;
 pub use fuse::fuse;
 pub use tuner::retry_failed_tiles;
 
-use super::device::cuda::{Slot, Staging};
-use super::device::{Buffer, Sequence};
+use super::device::{Buffer, HostBuffer, Sequence};
 use super::error::{Result, require};
 use super::tape::Value;
 use super::tensor::Element;
 use super::{DType, Device, Error, HostTensor, Spec, State, Tape, Tensor};
 use derived::Derived;
-use ports::Ports;
+use staging::{Ports, Staging};
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 use std::sync::Arc;
 
-#[derive(Clone, Copy)]
+/// Where a program's tensors lie.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Placement {
     /// Tensors that are never alive together share memory.
     Arena,
-    /// The same, without the pinned memory that inputs and outputs pass through. It is for timing.
+    /// The same, but a replay on a card moves nothing to or from the host. It is for timing.
     Unstaged,
     /// For checks: each tensor is an allocation of its own, filled with NaN, so that sanitizers see overruns.
     Isolated,
 }
 
+#[derive(Clone)]
 enum Place {
     State(State),
     Buffer(Arc<Buffer>, usize),
@@ -56,20 +58,22 @@ impl Place {
     }
 }
 
-struct Variant {
+struct CompiledTape {
     sequence: Sequence,
     values: Vec<Value>,
     steps: Vec<StepInfo>,
-    ports: Ports,
+    inputs: Ports,
+    outputs: Ports,
     places: Vec<Place>,
     /// The places of the states that no step reads, such as filters that are only packed.
     idle: HashSet<usize>,
 }
 
+/// One or more tapes, compiled for a device over one arena.
 pub struct Program {
-    /// First, so that its copies end before the memory that they name is freed.
+    /// Only a card has it.
     staging: Option<Staging>,
-    variants: Vec<Variant>,
+    tapes: Vec<CompiledTape>,
     selected: usize,
     derived: Derived,
     written: Vec<State>,
@@ -84,41 +88,51 @@ impl SharedWeights {
 
 impl Program {
     pub fn new(device: &Device, tape: Tape) -> Result<Self> {
-        Self::with_variants(device, vec![tape], Placement::Arena)
+        Self::with_tapes(device, vec![tape], Placement::Arena)
     }
 
     /// Compiles tapes that share one arena and their derived weights, such as one model at several batch sizes.
-    pub fn with_variants(device: &Device, tapes: Vec<Tape>, placement: Placement) -> Result<Self> {
+    pub fn with_tapes(device: &Device, tapes: Vec<Tape>, placement: Placement) -> Result<Self> {
         compile::compile(device, tuner::settle_all(device, tapes)?, placement, None)
     }
 
-    /// For a sibling of the device that holds the weights.
+    /// Compiles tapes for a sibling of the device that holds the weights.
     pub(crate) fn sharing(device: &Device, tapes: Vec<Tape>, weights: &SharedWeights) -> Result<Self> {
         compile::compile(device, tuner::settle_all(device, tapes)?, Placement::Arena, Some(weights))
     }
 
     /// Chooses the tape that later calls refer to. The inputs and outputs of the others are lost.
-    pub fn select(&mut self, variant: usize) -> Result<()> {
-        require!(variant < self.variants.len(), "select", "there is no variant {variant}");
-        if std::mem::replace(&mut self.selected, variant) != variant {
-            self.staging.as_mut().map_or(Ok(()), Staging::reset)?;
+    pub fn select(&mut self, tape: usize) -> Result<()> {
+        require!(tape < self.tapes.len(), "select", "there is no tape {tape}");
+        if std::mem::replace(&mut self.selected, tape) != tape
+            && let Some(staging) = &mut self.staging
+        {
+            staging.forget_inputs();
         }
         Ok(())
     }
 
-    /// Sets an input of the next replay. On CUDA, if the last one is still running, the upload overlaps it.
+    /// Sets an input of the next replay. On CUDA the last one may still be running.
     pub fn write<T: Element>(&mut self, input: Tensor, values: &[T]) -> Result<()> {
         self.check_slice("write", input, values)?;
         self.write_bytes(input, bytemuck::cast_slice(values))
     }
 
-    /// Sets only the first bytes of an input.
-    pub fn write_start(&mut self, input: Tensor, bytes: &[u8]) -> Result<()> {
+    /// Sets the first bytes of an input to a part of `buffer`, which a card uploads from where it lies.
+    ///
+    /// # Safety
+    /// The buffer was made for this program's device, and is neither written nor dropped until the next replay has ended.
+    pub unsafe fn write_in_place(&mut self, input: Tensor, buffer: &HostBuffer, part: Range<usize>) -> Result<()> {
         let spec = self.spec(input)?;
-        require!(bytes.len() <= spec.bytes(), "write", "{} bytes do not fit {spec:?}", bytes.len());
-        self.write_bytes(input, bytes)
+        require!(part.len() <= spec.bytes(), "write", "{} bytes do not fit {spec:?}", part.len());
+        let tape = &self.tapes[self.selected];
+        let port = tape.inputs.find(input).ok_or_else(|| not_a_port("write", "input"))?;
+        let Some(staging) = &mut self.staging else { return self.write_bytes(input, &buffer[part]) };
+        staging.write_in_place(port, tape.places[input.id].address(), &buffer[part]);
+        Ok(())
     }
 
+    /// Sets an input from a tensor of the same type and shape.
     pub fn write_host(&mut self, input: Tensor, tensor: &HostTensor) -> Result<()> {
         let spec = self.spec(input)?;
         require!(spec == tensor.spec(), "write", "expected {spec:?}, found {:?}", tensor.spec());
@@ -143,8 +157,8 @@ impl Program {
 
     /// For timing. Whole words are left at zero, since they may be indices.
     fn fill_inputs_with_noise(&self) -> Result<()> {
-        let variant = &self.variants[self.selected];
-        for (value, place) in variant.values.iter().zip(&variant.places) {
+        let tape = &self.tapes[self.selected];
+        for (value, place) in tape.values.iter().zip(&tape.places) {
             if value.is_input() && value.spec.dtype != DType::U32 {
                 let (buffer, offset) = place.locate();
                 buffer.fill_with_noise(offset, value.spec.bytes())?;
@@ -155,51 +169,75 @@ impl Program {
 
     fn replay<T>(&mut self, run: impl FnOnce(&mut Sequence) -> Result<T>) -> Result<T> {
         self.derived.refresh()?;
-        self.staging.as_mut().map_or(Ok(()), Staging::hand_over)?;
-        // After a failure nobody will read, so the staging memory is made idle here.
-        let result = run(&mut self.variants[self.selected].sequence)
-            .inspect_err(|_| drop(self.staging.as_mut().map(Staging::reset)))?;
+        if let Some(staging) = &mut self.staging {
+            staging.hand_over()?;
+        }
+        // After a failure nobody will wait, so whatever was queued must let go of the inputs here.
+        let result = run(&mut self.tapes[self.selected].sequence).inspect_err(|_| drop(self.wait()))?;
         self.written.iter().for_each(State::mark_written);
         Ok(result)
     }
 
+    /// Returns once the last replay has finished with its inputs and has written its outputs.
+    pub fn wait(&mut self) -> Result<()> {
+        self.staging.as_mut().map_or(Ok(()), Staging::wait)
+    }
+
+    /// Whether the first of the [`Program::steps`] is an upload, and the last a download.
+    pub fn has_transfers(&self) -> bool {
+        self.staging.is_some()
+    }
+
+    /// Describes each step of the selected tape, in order.
     pub fn steps(&self) -> &[StepInfo] {
-        &self.variants[self.selected].steps
+        &self.tapes[self.selected].steps
     }
 
     /// Copies out a tensor that was marked with [`Tape::output`], once the replay has finished.
     pub fn read<T: Element>(&mut self, output: Tensor, values: &mut [T]) -> Result<()> {
         self.check_slice("read", output, values)?;
-        self.read_bytes(output, bytemuck::cast_slice_mut(values))
+        self.read_part(output, 0, values)
     }
 
+    /// Copies out only the part of an output that starts at element `first`.
+    pub fn read_part<T: Element>(&mut self, output: Tensor, first: usize, values: &mut [T]) -> Result<()> {
+        let spec = self.spec(output)?;
+        let fits = spec.dtype == T::DTYPE && first + values.len() <= spec.elements();
+        require!(fits, "read", "{} values of {} from {first} are not in {spec:?}", values.len(), T::DTYPE);
+        self.read_bytes(output, first * size_of::<T>(), bytemuck::cast_slice_mut(values))
+    }
+
+    /// Reads an output that is one f32.
     pub fn read_scalar(&mut self, output: Tensor) -> Result<f32> {
         let mut value = [0.0];
         self.read(output, &mut value)?;
         Ok(value[0])
     }
 
+    /// Reads an output into a new tensor.
     pub fn read_host(&mut self, output: Tensor) -> Result<HostTensor> {
         let mut tensor = HostTensor::zeros(self.spec(output)?.clone());
-        self.read_bytes(output, tensor.bytes_mut())?;
+        self.read_bytes(output, 0, tensor.bytes_mut())?;
         Ok(tensor)
     }
 
     /// The device memory that a replay uses: the arena, the states and the derived weights. On the CPU, filters that are
     /// only packed do not count, since a model from a file never loads them.
     pub fn memory_bytes(&self) -> usize {
-        let places = self.variants.iter().flat_map(|variant| {
-            variant.places.iter().enumerate().map(|(id, place)| (place.locate().0, variant.idle.contains(&id)))
-        });
-        let buffers = places.filter(|(buffer, is_idle)| !is_idle || buffer.device().is_cuda()).map(|place| place.0);
-        let landing =
-            self.variants.iter().map(|variant| variant.ports.input_bytes()).max().filter(|_| self.staging.is_some());
-        buffers.map(|buffer| (buffer.address(), buffer.bytes())).collect::<HashMap<_, _>>().values().sum::<usize>()
-            + landing.unwrap_or(0)
+        let mut bytes_by_address = HashMap::new();
+        for tape in &self.tapes {
+            for (id, place) in tape.places.iter().enumerate() {
+                let (buffer, _) = place.locate();
+                if buffer.device().is_cuda() || !tape.idle.contains(&id) {
+                    bytes_by_address.insert(buffer.address(), buffer.bytes());
+                }
+            }
+        }
+        bytes_by_address.values().sum()
     }
 
     fn spec(&self, tensor: Tensor) -> Result<&Spec> {
-        let values = &self.variants[self.selected].values;
+        let values = &self.tapes[self.selected].values;
         require!(tensor.id < values.len(), "program", "the tensor is from another tape");
         Ok(&values[tensor.id].spec)
     }
@@ -212,23 +250,22 @@ impl Program {
     }
 
     fn write_bytes(&mut self, input: Tensor, bytes: &[u8]) -> Result<()> {
-        let variant = &self.variants[self.selected];
-        let slot = variant.ports.input(input).ok_or_else(|| not_a_port("write", "input"))?;
-        let (buffer, offset) = variant.places[input.id].locate();
-        self.staging.as_mut().map_or_else(
-            || buffer.write(offset, bytes),
-            |staging| staging.write(Slot { bytes: bytes.len(), ..slot }, bytes),
-        )
+        let tape = &self.tapes[self.selected];
+        let port = tape.inputs.find(input).ok_or_else(|| not_a_port("write", "input"))?;
+        let (buffer, offset) = tape.places[input.id].locate();
+        match &mut self.staging {
+            Some(staging) => staging.write(&tape.inputs, port, buffer.address() + offset, bytes),
+            None => buffer.write(offset, bytes),
+        }
     }
 
-    fn read_bytes(&mut self, output: Tensor, bytes: &mut [u8]) -> Result<()> {
-        let variant = &self.variants[self.selected];
-        let slot = variant.ports.output(output).ok_or_else(|| not_a_port("read", "output"))?;
-        let (buffer, offset) = variant.places[output.id].locate();
-        match &mut self.staging {
-            Some(staging) => staging.read(variant.ports.outputs(), slot, bytes),
-            None => buffer.read(offset, bytes),
-        }
+    fn read_bytes(&mut self, output: Tensor, first: usize, bytes: &mut [u8]) -> Result<()> {
+        let tape = &self.tapes[self.selected];
+        let port = tape.outputs.find(output).ok_or_else(|| not_a_port("read", "output"))?;
+        let (buffer, offset) = tape.places[output.id].locate();
+        let Some(staging) = &mut self.staging else { return buffer.read(offset + first, bytes) };
+        bytes.copy_from_slice(&staging.output(tape.outputs.range(port))?[first..][..bytes.len()]);
+        Ok(())
     }
 }
 

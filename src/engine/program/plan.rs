@@ -2,8 +2,8 @@
 
 use super::arena::Lifetime;
 use super::order::{Footprint, predecessors};
-use super::ports::Ports;
-use super::{Place, StepInfo, Variant};
+use super::staging::{Ports, Staging};
+use super::{CompiledTape, Place, StepInfo};
 use crate::engine::device::{Operand, Operands, Prepared, Sequence};
 use crate::engine::tape::{Step, Value};
 use crate::engine::{Device, Result, Tensor};
@@ -16,16 +16,18 @@ const SMALL_SLACK: usize = 24;
 /// The same for whatever a step touches whose results nothing needs for a long while, such as a filter's gradient.
 const LEISURELY_SLACK: usize = 6;
 
-/// A variant whose memory has been planned but not yet reserved.
+/// A tape whose memory has been planned but not yet reserved.
 pub struct Planned {
     values: Vec<Value>,
-    outputs: Vec<Tensor>,
+    pub inputs: Ports,
+    pub outputs: Ports,
     steps: Vec<(Step, Prepared)>,
     /// One for each value, and then one for each step's scratch.
     pub lifetimes: Vec<Lifetime>,
 }
 
 impl Planned {
+    /// Works out each tensor's lifetime, and has the device plan each step.
     pub fn new(device: &Device, values: Vec<Value>, steps: Vec<Step>, outputs: Vec<Tensor>) -> Result<Self> {
         let mut lifetimes = vec![Lifetime { bytes: 0, first: usize::MAX, last: 0 }; values.len()];
         let mut touch = |id: usize, step: usize| {
@@ -51,7 +53,9 @@ impl Planned {
             lifetimes.push(Lifetime { bytes: prepared.scratch_bytes, first: index, last: index });
             prepared_steps.push((step, prepared));
         }
-        let mut planned = Self { values, outputs, steps: prepared_steps, lifetimes };
+        let inputs = Ports::inputs(&values);
+        let outputs = Ports::of(&values, outputs.into_iter());
+        let mut planned = Self { values, inputs, outputs, steps: prepared_steps, lifetimes };
         if device.is_cuda() {
             planned.leave_room_to_overlap();
         }
@@ -76,8 +80,25 @@ impl Planned {
         }
     }
 
+    /// Puts the transfers before and after the tape's own steps. They need no scratch, so any place serves for that.
+    fn add_transfers(&mut self, device: &Device, staging: &Staging, places: &mut Vec<Place>) -> Result<()> {
+        let prepared = |step: Step| Prepared::new(device, &step.kernel).map(|prepared| (step, prepared));
+        if let Some(upload) = staging.upload_step(&self.inputs) {
+            self.steps.insert(0, prepared(upload)?);
+            places.insert(self.values.len(), places[0].clone());
+        }
+        if let Some(download) = staging.download_step(&self.outputs) {
+            self.steps.push(prepared(download)?);
+            places.push(places[0].clone());
+        }
+        Ok(())
+    }
+
     /// `places` has an entry for each lifetime.
-    pub fn bind(self, device: &Device, mut places: Vec<Place>) -> Result<Variant> {
+    pub fn bind(mut self, device: &Device, mut places: Vec<Place>, staging: Option<&Staging>) -> Result<CompiledTape> {
+        if let Some(staging) = staging {
+            self.add_transfers(device, staging, &mut places)?;
+        }
         for (place, value) in places.iter_mut().zip(&self.values) {
             if let Some(state) = value.state() {
                 *place = Place::State(state.clone());
@@ -109,7 +130,14 @@ impl Planned {
             steps.push(StepInfo::of(&step, &self.values, kernels));
         }
         sequence.allow_overlap(|| predecessors(&footprints));
-        let ports = Ports::new(&self.values, &self.outputs, &places);
-        Ok(Variant { sequence, steps, ports, values: self.values, places, idle })
+        Ok(CompiledTape {
+            sequence,
+            steps,
+            inputs: self.inputs,
+            outputs: self.outputs,
+            values: self.values,
+            places,
+            idle,
+        })
     }
 }

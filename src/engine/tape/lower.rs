@@ -33,6 +33,7 @@ pub struct Step {
     pub updated: Vec<Tensor>,
 }
 
+/// The steps of a tape so far, and the tensors that they use.
 pub struct Lowering {
     pub target: Target,
     /// Of the node that is being lowered.
@@ -42,6 +43,7 @@ pub struct Lowering {
 }
 
 impl Lowering {
+    /// Adds a tensor that only steps see.
     pub fn temporary(&mut self, spec: Spec) -> Tensor {
         self.values.push(Value { spec, source: Source::Computed });
         Tensor::at(self.values.len() - 1)
@@ -77,6 +79,7 @@ impl Lowering {
     }
 }
 
+/// Turns a recorded op into the kernels that a target runs.
 pub trait Lower {
     fn lower(&self, node: &Node, lowering: &mut Lowering);
 }

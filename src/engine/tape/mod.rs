@@ -34,6 +34,7 @@ impl Tensor {
     }
 }
 
+/// Where a tensor's contents come from.
 #[derive(Clone)]
 pub enum Source {
     /// Written by the host between replays.
@@ -42,6 +43,7 @@ pub enum Source {
     Computed,
 }
 
+/// What a tape knows of one tensor.
 #[derive(Clone)]
 pub struct Value {
     pub spec: Spec,
@@ -68,6 +70,7 @@ pub struct Node {
 }
 
 impl Node {
+    /// The op, if it is of this type.
     pub fn op_as<O: Op>(&self) -> Option<&O> {
         (&*self.op as &dyn Any).downcast_ref()
     }
@@ -78,6 +81,7 @@ impl Node {
     }
 }
 
+/// A list of ops and their tensors, in the order of their calls.
 #[derive(Clone, Default)]
 pub struct Tape {
     pub(crate) values: Vec<Value>,

@@ -21,10 +21,12 @@ pub trait Op: Any + Debug + Send + Sync + Lower + Reference {
 /// The elements of a tensor, by flat index. They are computed on demand, so a large result can be sampled.
 pub type Values = Rc<dyn Fn(usize) -> f64>;
 
+/// Values that are computed from their index.
 pub fn formula(element: impl Fn(usize) -> f64 + 'static) -> Values {
     Rc::new(element)
 }
 
+/// Values that have been computed already.
 pub fn table(elements: Vec<f64>) -> Values {
     formula(move |index| elements[index])
 }

@@ -4,9 +4,10 @@ use super::{Op, Values};
 use crate::engine::random::Stream;
 use crate::engine::{DType, HostTensor};
 
+/// How far a result may lie from its reference.
 #[derive(Clone, Copy)]
 pub enum Tolerance {
-    /// Of the expected value plus the root mean square of its tensor.
+    /// A share of the expected value plus the root mean square of its tensor.
     Share(f64),
     Absolute(f64),
 }
@@ -37,6 +38,7 @@ impl Verdict {
         self.error <= 1.0
     }
 
+    /// Keeps this error if it is the largest share of its tolerance so far.
     pub fn observe(&mut self, error: f64, tolerance: f64, detail: impl FnOnce() -> String) {
         let share = if error.is_nan() {
             f64::INFINITY

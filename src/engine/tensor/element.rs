@@ -1,6 +1,7 @@
 use half::bf16;
 use std::fmt;
 
+/// The type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum DType {
     F32,

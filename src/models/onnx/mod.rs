@@ -2,7 +2,7 @@
 
 mod proto;
 
-use super::{Architecture, HeadKind, Model, NORMALISATION};
+use super::{Architecture, Classifier, HeadKind, NORMALISATION};
 use crate::Result;
 use prost::Message;
 use proto::{Attribute, Entry, Graph, Node, OperatorSet, Port, Tensor};
@@ -105,7 +105,7 @@ impl Builder {
         self.norm(norm, convolved)
     }
 
-    fn backbone(&mut self, model: &Model) -> Result<Value> {
+    fn backbone(&mut self, model: &Classifier) -> Result<Value> {
         let ([conv, norm], stride) = model.backbone.stem().layers();
         let stem = self.conv_and_norm([conv, norm], Value(None), stride);
         let window = [("kernel_shape", &[3, 3][..]), ("strides", &[2, 2]), ("pads", &[1; 4])]
@@ -172,7 +172,7 @@ fn metadata(architecture: &Architecture) -> Vec<Entry> {
     entries.map(|(key, value)| Entry { key: key.into(), value: value.to_string() }).into()
 }
 
-impl Model {
+impl Classifier {
     /// The bytes of an ONNX file, in operator set 13. An int8 model's weights are written as f32.
     pub fn to_onnx(&self) -> Result<Vec<u8>> {
         let architecture = &self.architecture;

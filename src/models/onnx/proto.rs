@@ -21,7 +21,7 @@ pub struct Model {
     pub metadata: Vec<Entry>,
 }
 
-/// Of the default domain.
+/// An operator set of the default domain.
 #[derive(Message)]
 pub struct OperatorSet {
     #[prost(int64, tag = "2")]

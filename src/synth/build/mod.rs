@@ -5,9 +5,9 @@ mod synthetic;
 
 use super::listing::{Item, Listing};
 use super::render::{Class, Up};
+use super::stage_trainer::{of_meshes, require_outside};
 use super::training::{Material, Settings};
-use super::workshop::{of_meshes, require_outside};
-use super::{Change, Runner, Stage, Workshop};
+use super::{Change, Stage, StageRunner, StageTrainer};
 use crate::data::{SYNTHETIC_PREFIX, sub_folders};
 use crate::error::AtPath;
 use crate::files::{csv_text, path_text, read_text, require_empty, write_atomically, write_text};
@@ -32,6 +32,7 @@ pub enum Finish {
     Harmonized,
 }
 
+/// The settings of `synth build`.
 #[derive(Serialize)]
 pub struct Build<'a> {
     pub data: &'a Path,
@@ -92,11 +93,11 @@ fn write_manifest(path: &Path, rows: &[Placed]) -> Result<()> {
 
 impl Build<'_> {
     /// Refuses a folder that holds anything but this same build, begun. It gives the text that marks it so.
-    fn check_folder(&self, workshop: &Workshop<'_>, out: &Path) -> Result<String> {
+    fn check_folder(&self, trainer: &StageTrainer<'_>, out: &Path) -> Result<String> {
         let path = out.join(RECIPE);
         let mut recipe = toml::Table::try_from(self).at(out)?;
-        recipe.extend(toml::Table::try_from(workshop.reading).at(out)?.into_iter().chain(workshop.given.clone()));
-        match (path.exists(), workshop.resume) {
+        recipe.extend(toml::Table::try_from(trainer.reading).at(out)?.into_iter().chain(trainer.given.clone()));
+        match (path.exists(), trainer.resume) {
             (true, true) => require_same(&recipe, &read_text(&path)?.parse().at(&path)?, "choose another --out"),
             (true, false) => {
                 Err(Error::file(out, "already holds a build; go on with it by --resume, or choose another --out"))
@@ -122,29 +123,29 @@ impl Build<'_> {
     }
 
     /// The models that it is given, checked at once, where they are needed.
-    fn given_models(&self, workshop: &Workshop<'_>) -> Result<[Option<Runner>; 2]> {
-        self.segmenter.map(|path| workshop.load(path, Stage::Segmenter)).transpose()?;
+    fn given_models(&self, trainer: &StageTrainer<'_>) -> Result<[Option<StageRunner>; 2]> {
+        self.segmenter.map(|path| trainer.load(path, Stage::Segmenter)).transpose()?;
         let [aligner, harmonizer] = [(self.aligner, Stage::Aligner), (self.harmonizer, Stage::Harmonizer)]
-            .map(|(path, stage)| path.map(|path| workshop.load(path, stage)).transpose());
+            .map(|(path, stage)| path.map(|path| trainer.load(path, stage)).transpose());
         Ok([aligner?, harmonizer?])
     }
 
     /// Only the real training split reaches a stage. `None` if it was stopped.
     fn train_missing(
         &self,
-        workshop: &Workshop<'_>,
-        given: [Option<Runner>; 2],
+        trainer: &StageTrainer<'_>,
+        given: [Option<StageRunner>; 2],
         (real, classes, sea): (&Splits, &[Class], Vec<Item>),
         folder: &Path,
-    ) -> Result<Option<Vec<Runner>>> {
-        let train = real.train.iter().map(|sample| Item::new(sample.path.clone(), workshop.reading)).collect();
+    ) -> Result<Option<Vec<StageRunner>>> {
+        let train = real.train.iter().map(|sample| Item::new(sample.path.clone(), trainer.reading)).collect();
         let mut chips = Listing { train, ..Listing::default() };
         let mut runners = Vec::new();
-        let renders = || workshop.renders(folder, classes);
+        let renders = || trainer.renders(folder, classes);
         for (stage, given) in [Stage::Aligner, Stage::Harmonizer].into_iter().zip(given).take(self.until as usize) {
             let material = || {
                 if chips.train[0].mask.is_none()
-                    && workshop.segment(&mut chips, folder, self.segmenter, renders)? == Ending::Interrupted
+                    && trainer.segment(&mut chips, folder, self.segmenter, renders)? == Ending::Interrupted
                 {
                     return Ok(None);
                 }
@@ -153,7 +154,7 @@ impl Build<'_> {
                 Ok(Some(Material { name: self.data, chips: chips.clone(), renders, sea }))
             };
             let runner =
-                if given.is_some() { given } else { workshop.trained(stage, &folder.join(stage.name()), material)? };
+                if given.is_some() { given } else { trainer.trained(stage, &folder.join(stage.name()), material)? };
             let Some(runner) = runner else { return Ok(None) };
             runners.push(runner);
         }
@@ -161,18 +162,18 @@ impl Build<'_> {
     }
 
     /// Nothing is written until the data, the meshes and the models have been read.
-    pub fn run(&self, workshop: &Workshop<'_>, out: &Path) -> Result<Ending> {
-        let recipe = self.check_folder(workshop, out)?;
-        let progress = workshop.progress;
+    pub fn run(&self, trainer: &StageTrainer<'_>, out: &Path) -> Result<Ending> {
+        let recipe = self.check_folder(trainer, out)?;
+        let progress = trainer.progress;
         let seed = Stage::ALL.into_iter().try_fold(0, |_, stage| {
-            Settings::resolve(stage, workshop.given, workshop.device).map(|settings| settings.seed)
+            Settings::resolve(stage, trainer.given, trainer.device).map(|settings| settings.seed)
         })?;
         let mut real = real::list(self.data, out, progress)?;
         let classes = self.classes(&real)?;
-        let given = self.given_models(workshop)?;
+        let given = self.given_models(trainer)?;
         let sea = self.sea.map(Listing::sea).transpose()?.unwrap_or_default();
-        let fingerprint = real::divide(&mut real, workshop.reading, self.val_fraction, seed.into(), progress)?;
-        let orders = synthetic::Orders::new(self, &classes, &real, workshop.reading, seed.into())?;
+        let fingerprint = real::divide(&mut real, trainer.reading, self.val_fraction, seed.into(), progress)?;
+        let orders = synthetic::Orders::new(self, &classes, &real, trainer.reading, seed.into())?;
         let stages = out.join(STAGES);
         let fingerprint_path = out.join(STAGES).join("data.sha256");
         if fingerprint_path.exists() && read_text(&fingerprint_path)? != fingerprint {
@@ -181,7 +182,7 @@ impl Build<'_> {
         std::fs::create_dir_all(out).at(out).and_then(|()| write_text(&out.join(RECIPE), &recipe))?;
         std::fs::create_dir_all(&stages).at(&stages).and_then(|()| write_text(&fingerprint_path, &fingerprint))?;
 
-        let Some(runners) = self.train_missing(workshop, given, (&real, &classes, sea), &stages)? else {
+        let Some(runners) = self.train_missing(trainer, given, (&real, &classes, sea), &stages)? else {
             return Ok(Ending::Interrupted);
         };
         let steps = [
@@ -191,7 +192,7 @@ impl Build<'_> {
         ];
         let steps: Vec<_> =
             steps.into_iter().filter_map(|(name, change, model)| Some((name, change, runners.get(model)?))).collect();
-        let Some(made) = orders.write(&steps, out, workshop)? else { return Ok(Ending::Interrupted) };
+        let Some(made) = orders.write(&steps, out, trainer)? else { return Ok(Ending::Interrupted) };
         let mut rows = real::copy(&real, &classes, self.copies, out)?;
         progress.note(&format!(
             "wrote {} real and {} synthetic chips; {} shows each stage",

@@ -7,7 +7,7 @@ use crate::engine::random::Stream;
 use crate::progress::Unit;
 use crate::synth::draw::Draw;
 use crate::synth::sheet::{thumbnail, write_png, write_sheet};
-use crate::synth::{Change, Class, Look, Runner, Workshop};
+use crate::synth::{Change, Class, Look, StageRunner, StageTrainer};
 use crate::train::Splits;
 use crate::{Error, Result};
 use image::RgbImage;
@@ -21,16 +21,17 @@ const SHEET_ROWS: usize = 50;
 const MOST_MEASURED: usize = 100;
 
 /// A name, and what makes that stage of the one before.
-type Step<'a> = (&'static str, Change, &'a Runner);
+type Retouching<'a> = (&'static str, Change, &'a StageRunner);
 
 struct Order<'a> {
     class: &'a Class,
     count: usize,
-    /// Of its real chips: their longer sides, and thumbnails of a few.
+    /// The longer sides of its real chips, and below it thumbnails of a few.
     sides: Vec<u32>,
     real: Vec<RgbImage>,
 }
 
+/// How many chips to render of each class, and at what sizes.
 pub struct Orders<'a> {
     orders: Vec<Order<'a>>,
     moored: f32,
@@ -63,7 +64,7 @@ impl<'a> Orders<'a> {
         &self,
         order: &Order<'_>,
         number: usize,
-        steps: &[Step<'_>],
+        steps: &[Retouching<'_>],
         out: &Path,
     ) -> Result<(Placed, Vec<RgbImage>)> {
         let class = &order.class.name;
@@ -98,9 +99,14 @@ impl<'a> Orders<'a> {
     }
 
     /// `None` if it was stopped.
-    pub fn write(&self, steps: &[Step<'_>], out: &Path, workshop: &Workshop<'_>) -> Result<Option<Vec<Placed>>> {
-        let progress = workshop.progress;
-        let going = || !workshop.stop.load(Ordering::Relaxed);
+    pub fn write(
+        &self,
+        steps: &[Retouching<'_>],
+        out: &Path,
+        trainer: &StageTrainer<'_>,
+    ) -> Result<Option<Vec<Placed>>> {
+        let progress = trainer.progress;
+        let going = || !trainer.stop.load(Ordering::Relaxed);
         progress.begin("making chips", Unit::Images, 0, self.orders.iter().map(|order| order.count as u64).sum());
         let of_class = |order: &Order<'_>| {
             let chips = (0..order.count)

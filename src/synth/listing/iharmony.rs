@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 const COMPOSITES: &str = "composite_images";
 
-/// By a composite's file name, its split and the list that says so.
+/// Adds each composite's split, and the list that says so, under its file name.
 fn read_lists(folder: &Path, splits: &mut BTreeMap<String, (Split, PathBuf)>) -> Result<()> {
     for entry in std::fs::read_dir(folder).at(folder)? {
         let list = entry.at(folder)?.path();

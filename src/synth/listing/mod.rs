@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 const SEA_WINDOWS: u64 = 16;
 const SEA_SIDE: u32 = 128;
 
+/// One image, with the files that belong to it.
 #[derive(Clone, Default)]
 pub struct Item {
     pub image: PathBuf,
@@ -92,6 +93,7 @@ pub fn stem(file: &Path, folder: &Path) -> PathBuf {
     file.strip_prefix(folder).unwrap_or(file).with_extension("")
 }
 
+/// The items of each split.
 #[derive(Clone, Default)]
 pub struct Listing {
     pub train: Vec<Item>,

@@ -57,9 +57,10 @@ impl AttentionRain {
     }
 }
 
+/// The generator's layers.
 pub struct Harmonizer {
     down: Vec<Layer>,
-    /// From the deepest level outwards.
+    /// They run from the deepest level outwards.
     up: Vec<AttentionRain>,
     head: Layer,
 }

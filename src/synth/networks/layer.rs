@@ -26,12 +26,12 @@ impl Plan {
         Self { transposed: true, ..self }
     }
 
-    /// With a bias, and then `activation`.
+    /// Adds a bias, and then `activation`.
     pub fn then(self, activation: Activation) -> Self {
         Self { activation: Some(activation), ..self }
     }
 
-    /// With a bias alone.
+    /// Adds a bias, and no activation.
     pub fn biased(self) -> Self {
         self.then(Activation::Leaky(1.0))
     }
@@ -65,6 +65,7 @@ impl Plan {
     }
 }
 
+/// A convolution's weights. `u` is the vector of its spectral norm.
 pub struct Layer {
     name: String,
     plan: Plan,

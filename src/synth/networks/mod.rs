@@ -20,6 +20,7 @@ const LEAK: f32 = 0.2;
 /// Three gains, and then three offsets; see [`Tape::retouch`](crate::engine::Tape::retouch).
 const CHANGE_CHANNELS: usize = 6;
 
+/// The three networks of the pipeline, in the order that they are trained.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Stage {
     Segmenter,

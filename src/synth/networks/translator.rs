@@ -5,6 +5,7 @@ use super::{CHANGE_CHANNELS, Form};
 use crate::engine::nn::Parameters;
 use crate::engine::{DType, Result, Tape, Tensor};
 
+/// A generator: three layers down, residual blocks, and two up.
 pub struct Translator {
     down: [Layer; 3],
     blocks: Vec<[Layer; 2]>,

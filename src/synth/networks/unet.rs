@@ -24,9 +24,10 @@ impl Block {
     }
 }
 
+/// The segmenter's layers.
 pub struct UNet {
     down: Vec<Block>,
-    /// From the deepest level outwards.
+    /// They run from the deepest level outwards.
     up: Vec<(Layer, Block)>,
     head: Layer,
 }

@@ -1,7 +1,7 @@
 //! A quay or a pier beside a ship, which is where most real chips show one. Distances are in ship lengths.
 
+use super::face::linear;
 use super::sea::noise;
-use super::ship::linear;
 use crate::engine::random::Stream;
 use crate::synth::draw::Draw;
 use glam::{Vec2, Vec3, vec2};
@@ -21,9 +21,10 @@ const ROOFS: [[u8; 3]; 8] = [
 /// The plots of sheds, containers and vehicles.
 const PLOTS: [Vec2; 3] = [Vec2::new(0.2, 0.09), Vec2::new(0.055, 0.022), Vec2::new(0.02, 0.013)];
 
+/// One quay, with its place and its looks.
 pub struct Berth {
     forward: Vec2,
-    /// From the ship towards the quay.
+    /// The direction from the ship towards the quay.
     ashore: Vec2,
     /// Its corners, along the ship and away from it.
     extent: [Vec2; 2],

@@ -14,6 +14,7 @@ use rayon::prelude::*;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+/// A class's name, and its meshes or its builder.
 #[derive(Clone)]
 pub struct Class {
     pub name: String,

@@ -1,11 +1,12 @@
 //! One chip and its mask.
 
 use super::berth::Berth;
+use super::face::{Face, linear};
 use super::pose::Pose;
 use super::raster::{Hit, Projection, Raster, bounds};
 use super::sea::{Sea, Wake, noise};
 use super::sensor::capture;
-use super::ship::{Face, Ship, linear};
+use super::ship::Ship;
 use crate::synth::Chip;
 use crate::synth::draw::Draw;
 use glam::{Vec2, Vec3, Vec3Swizzles, vec2, vec3};

@@ -3,15 +3,16 @@
 mod berth;
 mod catalogue;
 mod chip;
+mod face;
 mod fleet;
 mod import;
 mod pose;
+mod primitives;
 mod raster;
 mod renders;
 mod sea;
 mod sensor;
 mod ship;
-mod yard;
 
 pub use catalogue::Class;
 pub use import::Up;

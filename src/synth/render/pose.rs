@@ -31,13 +31,13 @@ pub struct Pose {
     pub shadow: f32,
     /// The share of the height from the keel to the deck that is under water.
     pub draught: f32,
-    /// From 0, at rest, to 1.
+    /// The wake's strength, from 0 at rest to 1.
     pub wake: f32,
     /// The chip's pixels across one of the sensor's.
     pub coarseness: f32,
     /// The deviation of the optics' Gaussian, in the sensor's pixels.
     pub blur: f32,
-    /// Its deviation, in levels of 255.
+    /// The noise's deviation, in levels of 255.
     pub noise: f32,
     /// 1 with a quay to port, −1 to starboard, and 0 at sea.
     pub quay: i8,

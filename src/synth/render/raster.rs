@@ -1,6 +1,6 @@
 //! Finds what is highest along parallel rays, which is both what a distant sensor sees and what the sun lights.
 
-use super::ship::{Face, Texture};
+use super::face::{Face, Texture};
 use glam::{Vec2, Vec3, Vec3Swizzles, vec2, vec3};
 
 /// The sea is z = 0, with x east and y north. It keeps its shape, as in an orthorectified image.
@@ -15,6 +15,7 @@ pub struct Projection {
     pub height: usize,
 }
 
+/// Where a ray meets a face. The weights are those of its corners.
 #[derive(Clone, Copy, Default)]
 pub struct Hit {
     /// Zero where the ray meets only the sea.
@@ -23,6 +24,7 @@ pub struct Hit {
     pub weights: Vec3,
 }
 
+/// The highest hit of each pixel's ray.
 pub struct Raster {
     pub projection: Projection,
     pub hits: Vec<Hit>,

@@ -19,6 +19,7 @@ pub const POSES: &str = "poses.csv";
 const SHEET_ROWS: usize = 50;
 const SHEET_COLUMNS: usize = 8;
 
+/// The settings of `synth render`.
 pub struct Renders<'a> {
     pub classes: &'a [Class],
     /// The sub-folders of `images/`, which may be the one name "", and how many chips each has over all classes.

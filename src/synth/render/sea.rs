@@ -1,11 +1,11 @@
 //! Procedural water and wakes. Distances are in ship lengths.
 
-use super::ship::linear;
+use super::face::linear;
 use crate::engine::random::Stream;
 use crate::synth::draw::Draw;
 use glam::{FloatExt, Vec2, Vec3, vec2};
 
-/// From open ocean to a silted harbour.
+/// The colours of water, from open ocean to a silted harbour.
 const WATERS: [[u8; 3]; 7] =
     [[18, 30, 48], [28, 52, 78], [24, 40, 42], [48, 78, 84], [56, 82, 66], [70, 108, 104], [98, 104, 88]];
 const FOAM: Vec3 = Vec3::new(0.72, 0.78, 0.78);
@@ -20,6 +20,7 @@ pub fn noise(stream: Stream, place: Vec2) -> f32 {
     at(0, 0).lerp(at(1, 0), ease.x).lerp(at(0, 1).lerp(at(1, 1), ease.x), ease.y)
 }
 
+/// The colour and the waves of one chip's water.
 pub struct Sea {
     colour: Vec3,
     /// Each train's pattern, its direction over its wavelength, and its contrast.
@@ -47,6 +48,7 @@ impl Sea {
     }
 }
 
+/// The foam behind one ship.
 pub struct Wake {
     pub pattern: Stream,
     pub forward: Vec2,

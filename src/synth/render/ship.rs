@@ -1,59 +1,20 @@
 //! A mesh in the frame that the renderer wants: one long, with x to the bow, y to port, and z up from the keel.
-//!
-//! Colours are linear, with a gamma of two.
 
+use super::face::{Face, Texture};
 use super::raster::{Projection, Raster};
 use glam::{Mat3, Vec2, Vec3, Vec3Swizzles, vec3};
-use image::RgbaImage;
 use std::f32::consts::{FRAC_PI_2, PI};
 
 /// The pixels along a plan that is drawn to measure a mesh.
 const PLAN_SIDE: f32 = 256.0;
 
-pub fn linear(rgb: [u8; 3]) -> Vec3 {
-    let encoded = Vec3::from(rgb.map(f32::from)) / 255.0;
-    encoded * encoded
-}
-
-#[derive(Clone, Copy, Default)]
-pub struct Face {
-    pub corners: [Vec3; 3],
-    pub colour: Vec3,
-    pub texture: Option<usize>,
-    /// From the texture's top left corner.
-    pub coordinates: [Vec2; 3],
-}
-
-pub struct Texture {
-    pub pixels: RgbaImage,
-    /// Whether transparent texels are holes, as in railings.
-    pub cuts_out: bool,
-}
-
+/// A mesh, with the measures that its rendering needs.
 pub struct Ship {
     pub faces: Vec<Face>,
     pub textures: Vec<Texture>,
     pub beam: f32,
     /// The height of the lowest deck that shows from above.
     pub deck: f32,
-}
-
-impl Face {
-    pub fn moved(&self, place: impl Fn(Vec3) -> Vec3) -> Self {
-        Self { corners: self.corners.map(place), ..*self }
-    }
-
-    /// `None` in a hole. `weights` are those of the three corners.
-    pub fn colour_at(&self, weights: Vec3, textures: &[Texture]) -> Option<Vec3> {
-        let Some(Texture { pixels, cuts_out }) = self.texture.map(|index| &textures[index]) else {
-            return Some(self.colour);
-        };
-        let [a, b, c] = self.coordinates;
-        let place = (a * weights.x + b * weights.y + c * weights.z).fract_gl();
-        let texel = |share: f32, side: u32| ((share * side as f32) as u32).min(side - 1);
-        let [red, green, blue, alpha] = pixels[(texel(place.x, pixels.width()), texel(place.y, pixels.height()))].0;
-        (!cuts_out || alpha >= 128).then(|| self.colour * linear([red, green, blue]))
-    }
 }
 
 /// Scales the faces to a longest side of one, centres them, and rests them on z = 0. It gives their extent.
@@ -128,12 +89,13 @@ impl Ship {
 mod tests {
     use super::*;
     use crate::engine::random::Stream;
-    use crate::synth::render::yard::{Hull, Yard};
+    use crate::synth::render::primitives::{Hull, ShipBuilder};
     use crate::synth::{draw::Draw, render::fleet::FLEET};
 
     #[test]
     fn a_small_foredeck_stays_above_water() {
-        let mut yard = Yard::surface_ship(Hull { beam: 0.12, depth: 0.05, bow: 0.22, side: [0; 3], deck: [0; 3] });
+        let mut yard =
+            ShipBuilder::surface_ship(Hull { beam: 0.12, depth: 0.05, bow: 0.22, side: [0; 3], deck: [0; 3] });
         yard.block([-0.06, 0.0], [0.88, 0.12, 0.1], [0; 3]);
         assert!((0.05..0.056).contains(&Ship::from_mesh(yard.launch().faces, Vec::new()).unwrap().deck));
     }

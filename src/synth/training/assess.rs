@@ -9,7 +9,7 @@ use crate::progress::{Progress, Unit};
 use crate::synth::draw::Draw;
 use crate::synth::listing::Item;
 use crate::synth::sheet::{masked_thumbnail, thumbnail, write_sheet};
-use crate::synth::{Change, Chip, Runner, Stage};
+use crate::synth::{Change, Chip, Stage, StageRunner};
 use crate::train::Measures;
 use image::RgbImage;
 use rayon::prelude::*;
@@ -32,7 +32,7 @@ fn composite(item: &Item) -> Result<[Chip; 2]> {
     })
 }
 
-fn score(stage: Stage, runner: &Runner, item: &Item) -> Result<Measures> {
+fn score(stage: Stage, runner: &StageRunner, item: &Item) -> Result<Measures> {
     if stage == Stage::Segmenter {
         let chip = item.read()?;
         return Ok(vec![("iou".into(), overlap(&runner.segment(&chip)?, &chip.mask))]);
@@ -50,7 +50,7 @@ fn score(stage: Stage, runner: &Runner, item: &Item) -> Result<Measures> {
 }
 
 /// Each is the mean over the images.
-pub fn scores(stage: Stage, runner: &Runner, items: &[&Item], progress: &dyn Progress) -> Result<Measures> {
+pub fn scores(stage: Stage, runner: &StageRunner, items: &[&Item], progress: &dyn Progress) -> Result<Measures> {
     progress.begin("scoring", Unit::Images, 0, items.len() as u64);
     let all: Result<Vec<_>> =
         items.par_iter().map(|item| score(stage, runner, item)).inspect(|_| progress.advance(1)).collect();
@@ -62,7 +62,7 @@ pub fn scores(stage: Stage, runner: &Runner, items: &[&Item], progress: &dyn Pro
     Ok(all.iter().take(1).flatten().enumerate().map(mean).collect())
 }
 
-fn column(stage: Stage, runner: &Runner, item: &Item) -> Result<Vec<RgbImage>> {
+fn column(stage: Stage, runner: &StageRunner, item: &Item) -> Result<Vec<RgbImage>> {
     Ok(match stage {
         Stage::Segmenter => {
             let chip = item.read()?;
@@ -84,7 +84,7 @@ fn column(stage: Stage, runner: &Runner, item: &Item) -> Result<Vec<RgbImage>> {
     })
 }
 
-pub fn write_samples(path: &Path, stage: Stage, runner: &Runner, items: &[Item]) -> Result<()> {
+pub fn write_samples(path: &Path, stage: Stage, runner: &StageRunner, items: &[Item]) -> Result<()> {
     let columns = spread(items, SHEET_COLUMNS)
         .into_par_iter()
         .map(|item| column(stage, runner, item))

@@ -38,8 +38,8 @@ impl Disturbance {
         let mut area = 0.0;
         let mut squares = 0.0;
         for (colour, share) in pixels {
-            count = count + 1.0;
-            area = area + f64::from(share);
+            count += 1.0;
+            area += f64::from(share);
             squares += f64::from(share * self.direction(colour).iter().map(|step| step * step).sum::<f32>() / 3.0);
         }
         let allowed = (count * 10_f64.powf(f64::from(-psnr / 10.0))).min(area * f64::from(MOST * MOST));

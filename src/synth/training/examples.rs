@@ -1,7 +1,7 @@
 //! What a stage is shown in a step. It follows from the seed and the step's number alone.
 
 use super::disturb::Disturbance;
-use super::stock::{Entry, Stock};
+use super::training_set::{Entry, TrainingSet};
 use crate::engine::device::cpu::math::dot;
 use crate::engine::random::Stream;
 use crate::progress::Progress;
@@ -27,11 +27,12 @@ pub struct Material<'a> {
     pub sea: Vec<Item>,
 }
 
+/// The images that one stage trains on and is scored on.
 pub struct Examples {
     pub stage: Stage,
-    pub chips: Stock,
-    pub renders: Stock,
-    sea: Stock,
+    pub chips: TrainingSet,
+    pub renders: TrainingSet,
+    sea: TrainingSet,
     pub validation: Vec<Item>,
     pub test: Vec<Item>,
     stream: Stream,
@@ -98,9 +99,10 @@ impl Examples {
             _ => chips.hold_out(MOST_HELD_OUT, stream.named("split")),
         }
         let wanted: fn(&Canvas) -> bool = if stage == Stage::Segmenter { |_| true } else { has_ship };
-        let [validation, test] = [&chips.validation, &chips.test].map(|items| Stock::new(items, 1, wanted, progress));
+        let [validation, test] =
+            [&chips.validation, &chips.test].map(|items| TrainingSet::new(items, 1, wanted, progress));
         let listed = chips.train.len();
-        let chips = Stock::new(&chips.train, side, wanted, progress)?;
+        let chips = TrainingSet::new(&chips.train, side, wanted, progress)?;
         if chips.items.is_empty() {
             return Err(Error::file(name, "has no training image whose mask shows a ship"));
         } else if chips.items.len() < listed {
@@ -109,7 +111,7 @@ impl Examples {
                 listed - chips.items.len()
             ));
         }
-        let [renders, sea] = [renders, sea].map(|items| Stock::new(&items, side, |_| true, progress));
+        let [renders, sea] = [renders, sea].map(|items| TrainingSet::new(&items, side, |_| true, progress));
         Ok(Self {
             stage,
             chips,
@@ -122,17 +124,14 @@ impl Examples {
     }
 
     pub fn fingerprint(&self) -> String {
-        [&self.chips, &self.renders, &self.sea].map(|stock| &stock.fingerprint[..32]).concat()
+        [&self.chips, &self.renders, &self.sea].map(|set| &set.fingerprint[..32]).concat()
     }
 
     /// The inputs of the step that shows the examples at these `places`.
     pub fn batch(&self, places: Range<u64>) -> Result<Vec<Vec<f32>>> {
-        let take = |stock: &Stock, name: &str| {
-            let entries = if stock.items.is_empty() {
-                Vec::new()
-            } else {
-                stock.entries(places.clone(), self.stream.named(name))?
-            };
+        let take = |set: &TrainingSet, name: &str| {
+            let entries =
+                if set.items.is_empty() { Vec::new() } else { set.entries(places.clone(), self.stream.named(name))? };
             let turn = |(place, (canvas, truth)): (u64, Entry)| {
                 let view = self.stream.named(name).named("view").bits(place as usize) as usize % 8;
                 (canvas.turned(view), truth.map(|truth| truth.turned(view)))

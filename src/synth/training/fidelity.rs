@@ -15,9 +15,9 @@ pub fn fidelity(image: &RgbImage, truth: &Chip) -> [f64; 3] {
     for ((found, real), &ship) in image.pixels().zip(truth.image.pixels()).zip(truth.mask.iter()) {
         let error = (0..3).map(|c| u64::from(found[c].abs_diff(real[c])).pow(2)).sum::<u64>();
         let ship = u64::from(ship > 0);
-        all = all + error;
-        inside = inside + ship * error;
-        area = area + ship;
+        all += error;
+        inside += ship * error;
+        area += ship;
     }
     let mse = all as f64 / image.len() as f64;
     [10.0 * (255.0 * 255.0 / mse.max(LEAST_MSE)).log10(), mse, inside as f64 / (3 * area).max(1) as f64]

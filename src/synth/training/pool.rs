@@ -6,7 +6,7 @@ use crate::engine::{Device, Result};
 
 const CAPACITY: usize = 50;
 
-/// It lives on the host, and passes through its tensor only to and from a checkpoint.
+/// It lives on the host, and phases through its tensor only to and from a checkpoint.
 pub struct Pool {
     images: Vec<f32>,
     pub tensor: Parameter,

@@ -2,14 +2,14 @@
 
 use super::assess::{scores, write_samples};
 use super::examples::{Examples, Material};
-use super::{Learner, Settings};
+use super::{Settings, StageStep};
 use crate::data::Prefetch;
 use crate::data::spread;
 use crate::error::AtPath;
 use crate::files::write_text;
 use crate::models::TensorFile;
 use crate::progress::Progress;
-use crate::synth::{Runner, Stage, StageModel, Workshop};
+use crate::synth::{Stage, StageModel, StageRunner, StageTrainer};
 use crate::train::folder::{CHECKPOINT, CONFIG, MODEL, RunFolder, SCORES, SHEET};
 use crate::train::{Ending, Measures, Position, Recipe, require_same};
 use crate::{Error, Result};
@@ -31,8 +31,8 @@ struct About {
 struct StageRecipe {
     settings: Settings,
     examples: Arc<Examples>,
-    learner: Learner,
-    runner: Runner,
+    stage_step: StageStep,
+    runner: StageRunner,
     sheet: PathBuf,
 }
 
@@ -41,15 +41,15 @@ fn checkpoint_kind(stage: Stage) -> String {
 }
 
 /// Trains until the end or until it is stopped, in `out`. Nothing of the run is written until everything has been checked.
-pub fn train(workshop: &Workshop<'_>, stage: Stage, material: Material<'_>, out: &Path) -> Result<Ending> {
-    let Workshop { device, progress, stop, .. } = *workshop;
-    let settings = workshop.settings(stage, out)?;
+pub fn train(trainer: &StageTrainer<'_>, stage: Stage, material: Material<'_>, out: &Path) -> Result<Ending> {
+    let StageTrainer { device, progress, stop, .. } = *trainer;
+    let settings = trainer.settings(stage, out)?;
     let name = material.name;
     let resuming = out.join(CONFIG).exists();
     let claimed = resuming.then(|| RunFolder::claim(out, true)).transpose()?;
     let examples = Arc::new(Examples::new(stage, material, settings.size, settings.seed.into(), progress)?);
     let model = StageModel::blank(stage, settings.form(), device)?;
-    let mut learner = Learner::new(&model, &settings)?;
+    let mut stage_step = StageStep::new(&model, &settings)?;
     let mut position = Position::default();
     if out.join(CHECKPOINT).exists() {
         let file = TensorFile::open(&out.join(CHECKPOINT))?;
@@ -58,7 +58,7 @@ pub fn train(workshop: &Workshop<'_>, stage: Stage, material: Material<'_>, out:
         if about.data != examples.fingerprint() {
             return Err(Error::file(name, "is not the data that the run began with, so it cannot resume"));
         }
-        learner.restore(&file)?;
+        stage_step.restore(&file)?;
         position = about.position;
         progress.note(&format!("resuming after step {}", position.step));
     }
@@ -69,7 +69,7 @@ pub fn train(workshop: &Workshop<'_>, stage: Stage, material: Material<'_>, out:
             "holds a finished model, and not the checkpoint that made it; choose another --out",
         ));
     }
-    let runner = Runner::new(&model, settings.precision)?;
+    let runner = StageRunner::new(&model, settings.precision)?;
     let folder = claimed.map_or_else(|| RunFolder::claim(out, false), Ok)?;
     if !resuming {
         write_text(&folder.file(CONFIG), &toml::to_string(&settings).at(&folder.file(CONFIG))?)?;
@@ -79,7 +79,7 @@ pub fn train(workshop: &Workshop<'_>, stage: Stage, material: Material<'_>, out:
     let images = examples.chips.items.len();
     progress.note(&format!("training the {} at {size} in {precision}, on {images} images", stage.name()));
     let schedule = settings.schedule();
-    let mut recipe = StageRecipe { settings, examples, learner, runner, sheet: folder.file(SHEET) };
+    let mut recipe = StageRecipe { settings, examples, stage_step, runner, sheet: folder.file(SHEET) };
     if crate::train::epochs::train(&mut recipe, schedule, &mut position, &folder, stop, progress)?
         == Ending::Interrupted
     {
@@ -117,6 +117,7 @@ impl StageRecipe {
 
 impl Recipe for StageRecipe {
     type Batch = Vec<Vec<f32>>;
+    const HEADLINES: &[&str] = &["loss", "iou", "psnr", "composite_psnr", "transfer_psnr"];
 
     fn epoch_shape(&self) -> (u64, u64) {
         (self.settings.steps_per_epoch(), self.settings.batch)
@@ -133,7 +134,7 @@ impl Recipe for StageRecipe {
     }
 
     fn step(&mut self, batch: &Self::Batch, _next: Option<&Self::Batch>, step: u64, rate: f64) -> Result<Measures> {
-        self.learner.step(batch, step, rate)
+        self.stage_step.step(batch, step, rate)
     }
 
     fn validate(&mut self, progress: &dyn Progress) -> Result<Measures> {
@@ -151,7 +152,7 @@ impl Recipe for StageRecipe {
             path,
             &checkpoint_kind(self.examples.stage),
             &about,
-            &self.learner.tensors()?,
+            &self.stage_step.tensors()?,
             &Default::default(),
         )
     }

@@ -124,7 +124,7 @@ impl Settings {
         Form { size: self.size, width: self.width, light: self.preset == Preset::Small }
     }
 
-    /// Of the cycle and the identity.
+    /// The weights of the cycle loss and of the identity loss.
     pub(super) fn loss_weights(&self) -> [f32; 2] {
         [self.cycle_weight, self.identity_weight].map(|weight| weight.unwrap_or(0.0) as f32)
     }

@@ -9,6 +9,7 @@ use c2net::models::Precision::{Bf16, F16, F32, Int8};
 use c2net::models::{Architecture, HeadKind};
 use c2net::synth::{Preset, Stage, tapes};
 
+/// The sets of checks that `--groups` names.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Group {
     /// Every op at small and odd sizes
@@ -25,6 +26,7 @@ pub enum Group {
     Synth,
 }
 
+/// One check: a case of the table, or a whole model.
 pub enum Item {
     Case(Case),
     Whole(WholeModel),
@@ -64,7 +66,7 @@ impl Group {
         let on_cuda = card.is_some();
         let [tiny, small, full] = [(Resnet18, 48), (Resnet18, 128), (Resnet50, 224)]
             .map(|(backbone, size)| Architecture::numbered(23, backbone, size));
-        let linear = Architecture { head: HeadKind::Linear, ..tiny.clone() };
+        let linear = tiny.clone().with(|model| model.head = HeadKind::Linear);
         let whole = |architecture, batch, steps| whole(architecture, batch, steps, on_cuda);
         Ok(match self {
             Self::Ops => small_cases(on_cuda).into_iter().map(Item::Case).collect(),

@@ -8,12 +8,14 @@ use serde::{Deserialize, Serialize};
 use std::io::Write;
 use std::time::Instant;
 
+/// What a worker tells its supervisor.
 #[derive(Serialize, Deserialize)]
 pub enum Event {
     Ready(Box<Card>),
     Checked(Outcome),
 }
 
+/// The device that a worker has opened.
 #[derive(Serialize, Deserialize)]
 pub struct Card {
     pub device: String,
@@ -23,6 +25,7 @@ pub struct Card {
     pub cudnn_device_description: Option<serde_json::Value>,
 }
 
+/// How one check ended.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
@@ -40,6 +43,7 @@ impl Status {
     }
 }
 
+/// The result of one check.
 #[derive(Serialize, Deserialize)]
 pub struct Outcome {
     pub status: Status,

@@ -8,9 +8,22 @@ use serde_json::Value;
 use std::path::{Path, PathBuf};
 
 /// Rows are the same if they agree on these.
-const IDENTITY: [&str; 11] =
-    ["device", "work", "backbone", "head", "size", "precision", "batch", "graph", "sessions", "input", "arrival_rate"];
+const IDENTITY: [&str; 12] = [
+    "device",
+    "work",
+    "backbone",
+    "head",
+    "size",
+    "precision",
+    "batch",
+    "graph",
+    "sessions",
+    "input",
+    "frame",
+    "arrival_rate",
+];
 
+/// The rows of an earlier run.
 pub struct Baseline {
     path: PathBuf,
     rows: Vec<Value>,
@@ -45,7 +58,10 @@ impl Baseline {
             let now = serde_json::to_value(row)?;
             // A tool that rewrites the file may turn 100.0 into 100.
             let same = |a: &Value, b: &Value| a == b || a.as_f64().is_some_and(|number| Some(number) == b.as_f64());
-            let earlier = self.rows.iter().find(|earlier| IDENTITY.iter().all(|&key| same(&earlier[key], &now[key])));
+            let is_same = |earlier: &&Value| IDENTITY.iter().all(|&key| same(&earlier[key], &now[key]));
+            // A card's name does not hold the threads, so of several such rows the one with as many is taken.
+            let earlier =
+                self.rows.iter().filter(is_same).min_by_key(|earlier| !same(&earlier["threads"], &now["threads"]));
             let name = format!("{}, sessions {}", row.subject, row.sessions);
             let Some((earlier, (then_p50, then_rate))) = earlier.zip(earlier.and_then(speeds)) else {
                 lines.push(vec![name, "not in the baseline".into()]);
@@ -57,8 +73,8 @@ impl Baseline {
             let notes = [(regressed, " REGRESSION"), (earlier["hardware"] != now["hardware"], " (other hardware)")];
             let notes: String = notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect();
             lines.push(vec![name, format!("p50 ×{latency:.3}, throughput ×{throughput:.3}{notes}")]);
-            compared = compared + 1;
-            regressions = regressions + usize::from(regressed);
+            compared += 1;
+            regressions += usize::from(regressed);
         }
         say(table(&lines, 2).trim_end());
         ensure!(compared > 0, Error::file(&self.path, format!("has no row with the same {}", IDENTITY.join(", "))));

@@ -1,48 +1,13 @@
 //! One row of `run`: warm up, time for a fixed duration, then take a batch apart.
 
 use super::Args;
-use crate::work::{Subject, for_profilers, repeat};
+use crate::work::{for_profilers, repeat};
 use anyhow::Result;
-use c2net::bench::{Phases, Workload, median};
-use c2net::data::read_chips;
-use rayon::prelude::*;
+use c2net::bench::{Feed, Phases, Task, Workload, median};
 use serde::Serialize;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-/// Where each batch starts.
-pub enum Feed {
-    Files(Vec<PathBuf>),
-    Host,
-    Device,
-}
-
-impl Feed {
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Files(_) => "files",
-            Self::Host => "host",
-            Self::Device => "device",
-        }
-    }
-
-    /// Takes batch `number` to its result.
-    fn serve(&self, workload: &mut Workload, subject: &Subject, number: usize) -> c2net::Result<()> {
-        if let Self::Files(files) = self {
-            let paths = (0..subject.batch)
-                .into_par_iter()
-                .map(|image| files[(number * subject.batch + image) % files.len()].as_path());
-            for (chip, slot) in read_chips(paths, subject.size, &subject.readings)
-                .into_iter()
-                .zip(workload.chips_mut().chunks_exact_mut(3 * subject.size.pow(2)))
-            {
-                slot.copy_from_slice(&chip?);
-            }
-        }
-        if matches!(self, Self::Device) { workload.compute() } else { workload.run() }
-    }
-}
-
+/// Percentiles of one batch's time.
 #[derive(Serialize)]
 pub struct Latency {
     pub p50: f64,
@@ -52,7 +17,7 @@ pub struct Latency {
 }
 
 impl Latency {
-    /// By nearest rank.
+    /// The percentiles are taken by nearest rank.
     fn of(mut milliseconds: Vec<f64>) -> Self {
         milliseconds.sort_by(f64::total_cmp);
         let [p50, p90, p99, max] =
@@ -61,15 +26,19 @@ impl Latency {
     }
 }
 
+/// All that is measured for one row. `docs/benchmarking.md` explains each.
 #[derive(Serialize)]
 pub struct Figures {
     pub images_per_second: f64,
     pub latency_ms: Latency,
-    pub upload_ms: f64,
-    pub enqueue_ms: f64,
-    pub compute_ms: f64,
-    pub download_ms: f64,
-    /// For one session on CUDA, when each upload overlaps the batch before it.
+    pub decode_ms: Option<f64>,
+    pub upload_ms: Option<f64>,
+    pub enqueue_ms: Option<f64>,
+    pub compute_ms: Option<f64>,
+    pub download_ms: Option<f64>,
+    /// The median of the network alone, on chips that are on the device. Only inference on files or frames has it.
+    pub network_ms: Option<f64>,
+    /// The throughput when each batch is prepared while the one before it runs.
     overlapped_images_per_second: Option<f64>,
     /// What the programs hold on the device.
     pub peak_memory_bytes: usize,
@@ -132,44 +101,68 @@ fn doubt(by_session: &[Vec<f64>], rate: Option<f64>) -> Option<String> {
     }
 }
 
-pub fn measure(workloads: &mut [Workload], subject: &Subject, feed: &Feed, args: &Args) -> Result<Figures> {
-    let device = workloads[0].device().clone();
-    // Each session's latencies, and its batches in a second.
-    let mut together = |duration, least, rate| {
-        let session = move |workload: &mut Workload| {
-            let started = Instant::now();
-            let times = latencies(duration, least, rate, |number| feed.serve(workload, subject, number))?;
-            let pace = times.len() as f64 / started.elapsed().as_secs_f64();
-            Ok((times, pace))
-        };
-        std::thread::scope(|scope| {
-            let threads: Vec<_> = workloads.iter_mut().map(|workload| scope.spawn(move || session(workload))).collect();
-            let results = threads
-                .into_iter()
-                .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-            results.collect::<c2net::Result<(Vec<Vec<f64>>, Vec<f64>)>>()
-        })
-    };
-    together(args.work.warmup, 2, None)?;
-    let (by_session, paces) = for_profilers(&device, || together(args.work.duration, 3, args.rate))?;
+/// Runs `session` on every workload at once, each on a thread of its own.
+fn together<T: Send>(
+    workloads: &mut [Workload],
+    session: impl Fn(&mut Workload) -> c2net::Result<T> + Sync,
+) -> c2net::Result<Vec<T>> {
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = workloads.iter_mut().map(|workload| scope.spawn(|| session(workload))).collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    })
+}
 
+/// One session's latencies, and its batches in a second.
+fn serve(
+    workload: &mut Workload,
+    duration: Duration,
+    least: usize,
+    rate: Option<f64>,
+) -> c2net::Result<(Vec<f64>, f64)> {
+    let started = Instant::now();
+    let times = latencies(duration, least, rate, |number| workload.run(number))?;
+    let pace = times.len() as f64 / started.elapsed().as_secs_f64();
+    Ok((times, pace))
+}
+
+/// The median milliseconds of a workload by itself, from a short run.
+pub fn median_ms(workload: &mut Workload, args: &Args) -> Result<f64> {
+    serve(workload, args.work.warmup / 4, 1, None)?;
+    Ok(median(serve(workload, args.work.duration / 4, 2, None)?.0))
+}
+
+/// Times the workloads side by side, one for each session.
+pub fn measure(workloads: &mut [Workload], task: &Task, args: &Args) -> Result<Figures> {
+    let device = workloads[0].device().clone();
+    let duration = args.work.duration;
+    together(workloads, |workload| serve(workload, args.work.warmup, 2, None))?;
+    let served = for_profilers(&device, || together(workloads, |workload| serve(workload, duration, 3, args.rate)))?;
+    let (by_session, paces): (Vec<Vec<f64>>, Vec<f64>) = served.into_iter().unzip();
+
+    // Files are always read ahead when users run them, unless they arrive at a rate.
+    let reads_ahead = matches!(task.feed, Feed::Files(_)) && args.rate.is_none();
+    let overlapped =
+        together(workloads, |workload| workload.overlapped(if reads_ahead { duration } else { duration / 10 }))?;
+    let overlapped = overlapped.into_iter().sum::<Option<f64>>().map(|pace| task.batch as f64 * pace);
     // These run alone, after the timed region, because their waits would disturb it.
-    let phases = repeat(args.work.duration / 10, 1, || workloads[0].phases())?;
-    let phase = |pick: fn(&Phases) -> f64| 1e3 * median(phases.iter().map(pick).collect());
-    let overlaps = device.is_cuda() && matches!(feed, Feed::Host) && workloads.len() == 1;
-    let overlapped = overlaps.then(|| workloads[0].overlapped(phases.len().max(3))).transpose()?;
+    let mut numbers = 0..;
+    let phases = repeat(duration / 10, 1, || workloads[0].phases(numbers.next().unwrap_or(0)))?;
+    let phase = |pick: fn(&Phases) -> Option<f64>| Some(1e3 * median(phases.iter().map(pick).collect::<Option<_>>()?));
+    let in_turn = task.batch as f64 * paces.iter().sum::<f64>();
     Ok(Figures {
-        images_per_second: subject.batch as f64 * paces.iter().sum::<f64>(),
+        images_per_second: if reads_ahead { overlapped.unwrap_or(in_turn) } else { in_turn },
         latency_ms: Latency::of(by_session.concat()),
+        decode_ms: phase(|phases| phases.decode),
         upload_ms: phase(|phases| phases.upload),
         enqueue_ms: phase(|phases| phases.enqueue),
         compute_ms: phase(|phases| phases.compute),
         download_ms: phase(|phases| phases.download),
-        overlapped_images_per_second: overlapped.map(|seconds| subject.batch as f64 / seconds),
-        peak_memory_bytes: workloads
-            .iter_mut()
-            .map(|workload| Ok(workload.program()?.memory_bytes()))
-            .sum::<Result<usize>>()?,
+        network_ms: None,
+        overlapped_images_per_second: overlapped,
+        peak_memory_bytes: workloads.iter_mut().map(|workload| workload.program().memory_bytes()).sum(),
         batches: by_session.iter().map(Vec::len).sum(),
         warning: doubt(&by_session, args.rate),
     })

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 const GAP: u32 = 2;
 
+/// Writes the pictures of each answer.
 pub struct Explainer {
     folder: PathBuf,
     size: usize,

@@ -7,9 +7,10 @@ mod shard;
 
 use crate::shared::{DeviceArgs, say, usage};
 use anyhow::Result;
-use c2net::classifier::{Judge, Session, SessionOptions};
 use c2net::data::{BoxFrame, Boxes, Crs, Prefetch, Reading};
-use c2net::models::{Model, Precision};
+use c2net::engine::ops::crop::VIEWS;
+use c2net::inference::{Batch, Filling, Runner, RunnerOptions, Scorer};
+use c2net::models::{Classifier, Precision};
 use chips::{Item, Reader};
 use explain::Explainer;
 use output::{Format, Outcome, Printer};
@@ -81,95 +82,100 @@ fn require_one_system(item: &mut Item, system: &mut Option<String>) {
     let Some(own) = &item.system else { return };
     let first = system.get_or_insert_with(|| own.clone());
     if first != own {
-        item.chip = Err(format!(
+        item.error = Some(format!(
             "is in {own}, and the earlier results are in {first}; run it apart, or leave out --crs source"
         ));
         item.outline.clear();
     }
 }
 
+impl Args {
+    fn runner_options(
+        &self,
+        model: &Classifier,
+        boxes: Option<&Boxes>,
+        device_args: &DeviceArgs,
+    ) -> Result<RunnerOptions> {
+        let mut options = RunnerOptions {
+            precision: device_args.precision()?,
+            tta: self.tta,
+            details: true,
+            ..RunnerOptions::for_device(model.device())
+        };
+        if self.input.iter().all(|input| input.is_file()) {
+            // Larger batches would never run, and would only delay the first answer.
+            let chips = boxes.map_or(self.input.len(), |boxes| boxes.rows.len().max(1));
+            options.max_batch = options.max_batch.min(if self.tta { VIEWS * chips } else { chips });
+        }
+        Ok(options)
+    }
+}
+
 pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
     args.validate()?;
     let boxes = args.boxes.as_deref().map(Boxes::read).transpose()?.map(Arc::new);
-    let model =
-        Model::open(&args.model, &device_args.open(device_args.cuda_options(), device_args.inference_kernels())?)?;
-    let size = model.architecture().size;
-    let classes = model.architecture().classes.len();
-    let [side, maps] = model.attention_shape();
-    let mut options = SessionOptions {
-        precision: device_args.precision()?,
-        tta: args.tta,
-        details: true,
-        reading: args.reading,
-        ..SessionOptions::default()
-    };
-    if args.input.iter().all(|input| input.is_file()) {
-        // Larger batches would never run, and would only delay the first answer.
-        options.max_batch =
-            options.max_batch.min(boxes.as_ref().map_or(args.input.len(), |boxes| boxes.rows.len().max(1)));
-    }
-    let settled = Precision::from(options.precision.for_model(&model)?);
+    let device = device_args.open(device_args.cuda_options(), device_args.inference_kernels())?;
+    let model = Classifier::open(&args.model, &device)?;
+    let architecture = model.architecture();
+    let options = args.runner_options(&model, boxes.as_deref(), device_args)?;
+    let precision = Precision::from(options.precision.for_model(&model)?);
     if options.precision == Precision::Auto {
-        say(&format!("precision: {settled}"));
+        say(&format!("precision: {precision}"));
     }
-    let mut session = Session::new(&model, options)?;
-    let judge = Judge::of(&model)?;
-    let judge = if args.tta { judge.untempered() } else { judge };
-    let explainer = args.explain.as_deref().map(|folder| Explainer::new(folder, size, [side, maps])).transpose()?;
+    let readings = architecture.readings(args.reading)?;
+    let mut runner = Runner::new(&model, options)?;
+    let scorer = if args.tta { Scorer::of(&model)?.untempered() } else { Scorer::of(&model)? };
+    let explainer =
+        args.explain.as_deref().map(|folder| Explainer::new(folder, architecture.size, model.attention_shape()));
+    let explainer = explainer.transpose()?;
 
-    let appetite = session.appetite();
+    let capacity = runner.capacity();
     let shard = args.shard.unwrap_or(Shard::WHOLE);
     if shard.from_launcher {
         say(&format!("shard: {}/{}", shard.index, shard.count));
     }
-    let mut reader = Reader {
-        size,
-        readings: session.readings().clone(),
+    let reader = Arc::new(Reader {
+        size: architecture.size,
+        readings,
         boxes: boxes.clone(),
         box_frame: args.box_frame,
         crs: (args.format == Format::Geojson).then_some(args.crs),
-        batch: appetite,
-        turn: 0,
-    };
-    let own_jobs = inputs::jobs(args.input.clone(), boxes.as_deref())?
-        .enumerate()
-        .filter(move |(position, _)| shard.takes(*position));
-    let mut jobs = Prefetch::new(own_jobs, 4 * appetite);
+        batch: capacity,
+    });
+    let all_jobs = inputs::jobs(args.input.clone(), boxes.as_deref())?.enumerate();
+    let mut jobs = Prefetch::new(all_jobs.filter(move |(position, _)| shard.takes(*position)), 4 * capacity);
     // A batch is whatever has arrived, so a lone path on standard input is answered at once.
-    let arrived = std::iter::from_fn(move || Some(jobs.next_ready(appetite)).filter(|jobs| !jobs.is_empty()));
-    let batches = Prefetch::new(arrived.flat_map(move |jobs| reader.batches(jobs)), 2);
+    let arrivals = std::iter::from_fn(move || Some(jobs.next_ready(capacity)).filter(|jobs| !jobs.is_empty()));
+    let orders = reader.clone().orders(arrivals);
+    let filling = if boxes.is_some() { Filling::InTurn } else { Filling::SideBySide };
 
-    let mut printer =
-        Printer::new(args.format, model.architecture(), args.top_k.into(), args.logits, boxes.as_deref())?;
+    let mut printer = Printer::new(args.format, architecture, args.top_k.into(), args.logits, boxes.as_deref())?;
     let mut status = ExitCode::SUCCESS;
     let mut system = None;
-    for mut batch in batches {
-        batch.iter_mut().for_each(|item| require_one_system(item, &mut system));
-        let chips: Vec<&[u8]> = batch.iter().filter_map(|item| item.chip.as_deref().ok()).collect();
-        let described = session.describe(&chips.concat())?;
-        let mut logits = &described.logits[..];
-        let mut embeddings = &described.embeddings[..];
-        let mut attention = &described.attention[..];
-        for item in batch {
-            let Ok(chip) = &item.chip else {
+    let print = |batch: &Batch, items: Vec<Item>| {
+        let mut rows = batch.finite_outputs()?.enumerate();
+        for mut item in items {
+            let row = if item.error.is_none() { rows.next() } else { None };
+            require_one_system(&mut item, &mut system);
+            let Some((row, outputs)) = row.filter(|_| item.error.is_none()) else {
                 printer.print(item, None)?;
                 status = ExitCode::FAILURE;
                 continue;
             };
-            let rows = [
-                (&mut logits, classes),
-                (&mut embeddings, model.embedding_length()),
-                (&mut attention, side * side * maps),
-            ];
-            let [logits, embedding, attention] =
-                rows.map(|(rows, length)| rows.split_off(..length).unwrap_or_default());
-            let mut probabilities = vec![0.0; classes];
-            let verdict = judge.judge(logits, embedding, &mut probabilities);
-            let explanations =
-                explainer.as_ref().map_or(Ok(Vec::new()), |explainer| explainer.write(&item, chip, attention))?;
-            printer.print(item, Some(Outcome { logits: logits.to_vec(), probabilities, verdict, explanations }))?;
+            let mut probabilities = vec![0.0; outputs.logits.len()];
+            let prediction = scorer.score(outputs.logits, outputs.embedding, &mut probabilities);
+            let explanations = match &explainer {
+                Some(explainer) => explainer.write(&item, batch.chip(row), outputs.attention)?,
+                None => Vec::new(),
+            };
+            printer.print(
+                item,
+                Some(Outcome { logits: outputs.logits.to_vec(), probabilities, prediction, explanations }),
+            )?;
         }
-    }
+        anyhow::Ok(printer.flush()?)
+    };
+    runner.stream(orders, filling, move |order, batch| reader.fill(order, batch), print)?;
     printer.finish(system)?;
     Ok(status)
 }

@@ -1,15 +1,15 @@
-//! The formats of `predict`. Each line goes out as soon as it and those before it are known.
+//! The formats of `predict`. A batch's lines go out together, as soon as they and those before them are known.
 
 use super::chips::Item;
 use crate::shared::say;
-use c2net::classifier::Verdict;
 use c2net::data::{BoxRow, Boxes, Region};
 use c2net::files::{csv_text, path_text, printable};
+use c2net::inference::Prediction;
 use c2net::models::Architecture;
 use serde::Serialize;
 use serde_json::json;
 use std::collections::HashMap;
-use std::io::{Result, Write, stdout};
+use std::io::{BufWriter, Result, Stdout, Write, stdout};
 use std::path::PathBuf;
 
 /// A column of the boxes file that would take one of these names gets `input_` before it.
@@ -39,10 +39,11 @@ pub enum Format {
     Geojson,
 }
 
+/// What the model made of one item.
 pub struct Outcome {
     pub logits: Vec<f32>,
     pub probabilities: Vec<f32>,
-    pub verdict: Verdict,
+    pub prediction: Prediction,
     pub explanations: Vec<PathBuf>,
 }
 
@@ -82,6 +83,7 @@ struct Line<'a> {
     others: serde_json::Map<String, serde_json::Value>,
 }
 
+/// Prints items in their turns, whatever order they come in.
 pub struct Printer<'a> {
     format: Format,
     model: &'a Architecture,
@@ -89,16 +91,18 @@ pub struct Printer<'a> {
     with_logits: bool,
     boxes: Option<&'a Boxes>,
     other_columns: Vec<String>,
+    /// A system call for each line would take as long as a card does for its image.
+    out: BufWriter<Stdout>,
     lines: usize,
     /// By their turns, which have not come yet.
     waiting: HashMap<usize, (Item, Option<Outcome>)>,
 }
 
-fn csv_line(cells: &[String]) -> Result<()> {
-    let mut csv = csv::Writer::from_writer(Vec::new());
+fn csv_line(out: &mut impl Write, cells: &[String]) -> Result<()> {
+    let mut csv = csv::WriterBuilder::new().buffer_capacity(256).from_writer(Vec::new());
     csv.write_record(cells)?;
     csv.flush()?;
-    stdout().write_all(csv.get_ref())
+    out.write_all(csv.get_ref())
 }
 
 impl<'a> Printer<'a> {
@@ -119,27 +123,49 @@ impl<'a> Printer<'a> {
         };
         let top_k = top_k.min(model.classes.len());
         let other_columns = given.iter().map(free_name).collect();
-        let printer =
-            Self { format, model, top_k, with_logits, boxes, other_columns, lines: 0, waiting: HashMap::new() };
+        let mut printer = Self {
+            format,
+            model,
+            top_k,
+            with_logits,
+            boxes,
+            other_columns,
+            out: BufWriter::with_capacity(64 << 10, stdout()),
+            lines: 0,
+            waiting: HashMap::new(),
+        };
         match format {
             Format::Table => printer.table_line("label", "probability", "path", "")?,
-            Format::Csv => csv_line(&[printer.answer_titles(), printer.closing_titles()].concat())?,
-            Format::Geojson => write!(stdout(), r#"{{"type":"FeatureCollection","features":["#)?,
+            Format::Csv => {
+                let titles = [printer.answer_titles(), printer.closing_titles()].concat();
+                csv_line(&mut printer.out, &titles)?;
+            }
+            Format::Geojson => write!(printer.out, r#"{{"type":"FeatureCollection","features":["#)?,
             Format::Jsonl => {}
         }
+        printer.flush()?;
         Ok(printer)
     }
 
+    /// Sends out the lines so far.
+    pub fn flush(&mut self) -> Result<()> {
+        self.out.flush()
+    }
+
     /// `system` names the coordinates of the features.
-    pub fn finish(self, system: Option<String>) -> Result<()> {
+    pub fn finish(mut self, system: Option<String>) -> Result<()> {
         if self.format != Format::Geojson {
             return Ok(());
         }
         let crs = system.map(|name| format!(r#","crs":{}"#, json!({"type": "name", "properties": {"name": name}})));
-        writeln!(stdout(), "\n]{}}}", crs.unwrap_or_default())
+        writeln!(self.out, "\n]{}}}", crs.unwrap_or_default())?;
+        self.flush()
     }
 
-    fn answer(&self, Outcome { logits, probabilities, verdict, explanations }: &'a Outcome) -> Answer<'a> {
+    fn answer<'b>(&self, Outcome { logits, probabilities, prediction, explanations }: &'b Outcome) -> Answer<'b>
+    where
+        'a: 'b,
+    {
         let mut classes: Vec<usize> = (0..logits.len()).collect();
         classes.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
         let guess = |&class: &usize| {
@@ -150,16 +176,15 @@ impl<'a> Printer<'a> {
             best: guess(&classes[0]),
             top: classes[..self.top_k].iter().map(guess).collect(),
             logits: self.with_logits.then_some(&logits[..]),
-            novelty: verdict.novelty,
-            novel: verdict.is_novel,
+            novelty: prediction.novelty,
+            novel: prediction.is_novel,
             explain: explanations.iter().map(|path| path_text(path)).collect(),
         }
     }
 
-    /// Without an outcome, the item's chip is its error.
+    /// An item without an outcome has an error.
     pub fn print(&mut self, item: Item, outcome: Option<Outcome>) -> Result<()> {
-        // It may wait for a whole scene's boxes, so its pixels go now.
-        self.waiting.insert(item.turn, (Item { chip: item.chip.map(|_| Vec::new()), ..item }, outcome));
+        self.waiting.insert(item.turn, (item, outcome));
         while let Some((item, outcome)) = self.waiting.remove(&self.lines) {
             self.print_now(&item, outcome.as_ref())?;
             self.lines += 1;
@@ -167,7 +192,7 @@ impl<'a> Printer<'a> {
         Ok(())
     }
 
-    fn print_now(&self, item: &Item, outcome: Option<&Outcome>) -> Result<()> {
+    fn print_now(&mut self, item: &Item, outcome: Option<&Outcome>) -> Result<()> {
         let path = path_text(&item.path);
         let row = self.boxes.zip(item.row).map(|(boxes, row)| &boxes.rows[row]);
         let others = self
@@ -178,13 +203,13 @@ impl<'a> Printer<'a> {
         let line = Line {
             path: &path,
             answer: outcome.map(|outcome| self.answer(outcome)),
-            error: item.chip.as_ref().err().map(String::as_str),
+            error: item.error.as_deref(),
             region: row.and_then(|row| row.region.clone().ok()),
             others: others.collect(),
         };
         line.error.iter().for_each(|cause| say(&printable(&format!("error: {path}{}: {cause}", line.of_box()))));
         match self.format {
-            Format::Jsonl => stdout().write_all((serde_json::to_string(&line)? + "\n").as_bytes()),
+            Format::Jsonl => self.out.write_all((serde_json::to_string(&line)? + "\n").as_bytes()),
             Format::Table => self.print_table(&line),
             Format::Csv => self.print_csv(&line, row),
             Format::Geojson => {
@@ -197,19 +222,19 @@ impl<'a> Printer<'a> {
                 let properties = serde_json::to_string(&line)?;
                 let comma = if self.lines > 0 { "," } else { "" };
                 write!(
-                    stdout(),
+                    self.out,
                     "{comma}\n{{\"type\":\"Feature\",\"geometry\":{geometry},\"properties\":{properties}}}"
                 )
             }
         }
     }
 
-    fn table_line(&self, label: &str, probability: &str, path: &str, more: &str) -> Result<()> {
+    fn table_line(&mut self, label: &str, probability: &str, path: &str, more: &str) -> Result<()> {
         let width = self.model.labels().iter().map(|label| label.chars().count()).fold(5, usize::max);
-        writeln!(stdout(), "{}", printable(&format!("{label:<width$}  {probability:>11}  {path}{more}")))
+        writeln!(self.out, "{}", printable(&format!("{label:<width$}  {probability:>11}  {path}{more}")))
     }
 
-    fn print_table(&self, line: &Line<'_>) -> Result<()> {
+    fn print_table(&mut self, line: &Line<'_>) -> Result<()> {
         let cells = line.others.iter().map(|(title, cell)| format!(" {title}={}", cell.as_str().unwrap_or_default()));
         let subject = format!("{}{}{}", line.path, line.of_box(), cells.collect::<String>());
         let Some(answer) = &line.answer else {
@@ -248,7 +273,7 @@ impl<'a> Printer<'a> {
             .collect()
     }
 
-    fn print_csv(&self, line: &Line<'_>, row: Option<&BoxRow>) -> Result<()> {
+    fn print_csv(&mut self, line: &Line<'_>, row: Option<&BoxRow>) -> Result<()> {
         let text = |cell: &str| csv_text(cell).into_owned();
         let answer = line.answer.as_ref();
         let mut cells = vec![text(line.path)];
@@ -281,7 +306,7 @@ impl<'a> Printer<'a> {
             );
         }
         cells.resize(answer_width + closing_width, String::new());
-        csv_line(&cells)
+        csv_line(&mut self.out, &cells)
     }
 }
 

@@ -15,6 +15,7 @@ const NOT_AN_INPUT: &str = "is not among the inputs";
 
 type Found = std::result::Result<usize, &'static str>;
 
+/// The input images, indexed by the names that a boxes file may call them.
 pub struct Inputs<'a> {
     folder_of_boxes: &'a Path,
     by_file: HashMap<PathBuf, usize>,
@@ -59,10 +60,11 @@ impl<'a> Inputs<'a> {
     }
 }
 
+/// The column that names each box's scene.
 #[derive(Clone, Copy)]
 pub enum SceneColumn {
     Path,
-    /// By its place among the other columns.
+    /// It is at this place among the other columns.
     Other(usize),
 }
 

@@ -10,6 +10,7 @@ const LAUNCHERS: [[&str; 2]; 3] = [
 /// It is set in the shell of `srun --pty`, whose other tasks do not run what is typed there.
 const INTERACTIVE: &str = "SLURM_PTY_PORT";
 
+/// This process's share of the images.
 #[derive(Clone, Copy)]
 pub struct Shard {
     pub index: usize,

@@ -2,8 +2,8 @@ use crate::bars::Bars;
 use crate::shared::{DeviceArgs, say};
 use anyhow::Result;
 use c2net::Reading;
-use c2net::classifier::Kernels;
-use c2net::synth::{Change, Runner, Stage, retouch_files, segment_files};
+use c2net::inference::Kernels;
+use c2net::synth::{Change, Stage, StageRunner, retouch_files, segment_files};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -59,8 +59,8 @@ impl AlignArgs {
     }
 }
 
-fn load(model: &Path, stage: Stage, device_args: &DeviceArgs) -> Result<Runner> {
-    Ok(Runner::load(
+fn load(model: &Path, stage: Stage, device_args: &DeviceArgs) -> Result<StageRunner> {
+    Ok(StageRunner::load(
         model,
         stage,
         &device_args.open(device_args.cuda_options(), Kernels::Cudnn)?,

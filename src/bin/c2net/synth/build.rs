@@ -63,5 +63,5 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
     let copies = args.copies.into();
     let build =
         Build { data, meshes, up, ratio, copies, until, val_fraction, moored, segmenter, aligner, harmonizer, sea };
-    args.options.work(device_args, |workshop| build.run(workshop, &args.out))
+    args.options.work(device_args, |trainer| build.run(trainer, &args.out))
 }

@@ -28,7 +28,7 @@ pub enum Command {
     TrainHarmonizer(train::MaskedArgs),
 }
 
-/// From 0 to 1.
+/// Parses a number from 0 to 1.
 fn share(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("expected a number from 0 to 1")
 }

@@ -2,8 +2,8 @@ use crate::bars::Bars;
 use crate::interrupt;
 use crate::shared::DeviceArgs;
 use anyhow::Result;
-use c2net::classifier::Kernels;
-use c2net::synth::{Preset, Sources, Stage, Workshop};
+use c2net::inference::Kernels;
+use c2net::synth::{Preset, Sources, Stage, StageTrainer};
 use c2net::train::Ending;
 use c2net::{Precision, Reading};
 use std::path::PathBuf;
@@ -106,7 +106,7 @@ impl Options {
     pub fn work(
         &self,
         device_args: &DeviceArgs,
-        work: impl FnOnce(&Workshop<'_>) -> c2net::Result<Ending>,
+        work: impl FnOnce(&StageTrainer<'_>) -> c2net::Result<Ending>,
     ) -> Result<ExitCode> {
         self.reading.validate().map_err(c2net::Error::Setting)?;
         let mut given = toml::Table::try_from(&self.given)?;
@@ -117,12 +117,18 @@ impl Options {
         let device = &device_args.open(device_args.cuda_options(), Kernels::Cudnn)?;
         let given = &given;
         let progress = &Bars::default();
-        let workshop =
-            Workshop { device, given, reading: self.reading, resume: self.resume, stop: interrupt::watch()?, progress };
-        Ok(interrupt::status(work(&workshop)?, "the same command with --resume"))
+        let trainer = StageTrainer {
+            device,
+            given,
+            reading: self.reading,
+            resume: self.resume,
+            stop: interrupt::watch()?,
+            progress,
+        };
+        Ok(interrupt::status(work(&trainer)?, "the same command with --resume"))
     }
 }
 
 pub fn run(args: &Args, stage: Stage, sources: Sources<'_>, device_args: &DeviceArgs) -> Result<ExitCode> {
-    args.options.work(device_args, |workshop| workshop.train(stage, &args.data, sources, &args.out))
+    args.options.work(device_args, |trainer| trainer.train(stage, &args.data, sources, &args.out))
 }

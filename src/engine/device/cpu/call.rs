@@ -12,6 +12,11 @@ pub trait OnCpu {
         Scratch::default()
     }
 
+    /// Names how it computes, for profiles.
+    fn method(&self, isa: Isa) -> String {
+        isa.to_string()
+    }
+
     fn run(&self, call: &mut Call<'_>);
 }
 
@@ -33,6 +38,7 @@ impl Scratch {
     }
 }
 
+/// One run of a kernel. It lends each output once.
 pub struct Call<'a> {
     cpu: &'a Cpu,
     operands: &'a Operands,
@@ -222,7 +228,7 @@ impl<'a, T> Shared<'a, T> {
         Self { start: whole.as_mut_ptr(), length: whole.len(), borrow: PhantomData }
     }
 
-    /// For writes that keep to the rule of [`Shared::slice`].
+    /// An element's address, for writes that keep to the rule of [`Shared::slice`].
     #[inline(always)]
     pub fn pointer(&self, index: usize) -> *mut T {
         assert!(index < self.length);

@@ -16,6 +16,7 @@ pub enum Isa {
     Avx512Emulated,
 }
 
+/// The processor's maker, where speeds differ by that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Maker {
     Amd,
@@ -45,6 +46,7 @@ impl Isa {
         Self::Avx512Emulated,
     ];
 
+    /// The fastest family that this processor can run.
     pub fn best() -> Self {
         Self::ALL.into_iter().find(|isa| isa.is_available()).unwrap_or(Self::Portable)
     }
@@ -69,6 +71,7 @@ impl Isa {
         }
     }
 
+    /// Whether it has an instruction for pairs of bf16.
     pub fn multiplies_bf16(self) -> bool {
         matches!(self, Self::Avx512Bf16 | Self::Avx512Emulated)
     }
@@ -89,6 +92,13 @@ impl Isa {
             Self::Avx512Bf16 => "avx512-bf16",
             Self::Avx512Emulated => "avx512-emulated",
         }
+    }
+
+    /// Runs `work`, which must be `#[inline(always)]`, compiled for the best vectors of this processor.
+    #[inline(always)]
+    pub fn with_best_vectors(work: impl FnOnce()) {
+        // SAFETY: the best family is an available one.
+        unsafe { Self::best().vectorised(work) }
     }
 
     /// Runs `work`, which must be `#[inline(always)]`, compiled for AVX2 where this family has it.

@@ -10,11 +10,12 @@ pub(crate) mod tile;
 pub use call::{Call, OnCpu, Scratch};
 pub(crate) use call::{Shared, carve, chunks, parallel, tasks};
 pub use isa::{Isa, Maker};
+pub(crate) use pool::Pool;
 
 use crate::engine::{Error, Result};
 use memmap2::{MmapOptions, MmapRaw};
-use pool::Pool;
 
+/// A pool of threads, and the micro-kernels that they run.
 pub struct Cpu {
     isa: Isa,
     pub(super) pool: Pool,
@@ -25,9 +26,7 @@ impl Cpu {
         if !isa.is_available() {
             return Err(Error::Device(format!("this processor cannot run {isa}")));
         }
-        let pool =
-            Pool::new(threads.max(1)).map_err(|cause| Error::Device(format!("cannot start threads: {cause}")))?;
-        Ok(Self { isa, pool })
+        Ok(Self { isa, pool: Pool::new(threads.max(1))? })
     }
 
     pub fn isa(&self) -> Isa {
@@ -37,6 +36,11 @@ impl Cpu {
     pub fn threads(&self) -> usize {
         self.pool.threads()
     }
+}
+
+/// The cores that this process may use.
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
 }
 
 /// Zeroed memory straight from the system, which costs nothing until it is touched.

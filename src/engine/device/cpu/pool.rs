@@ -3,6 +3,8 @@
 //! Each thread starts on its own run of consecutive tasks, so from one layer to the next it tends to keep the same
 //! pixels in its own cache. When it has finished it takes tasks from the far end of the others'.
 
+use super::call::{Parts, chunks};
+use crate::engine::{Error, Result};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -13,6 +15,7 @@ use std::time::{Duration, Instant};
 /// Longer than the gap between two steps of a program, and short enough to be harmless when idle.
 const SPIN: Duration = Duration::from_micros(300);
 
+/// Threads that share out the tasks of one job at a time.
 pub struct Pool {
     board: Arc<Board>,
     workers: Vec<JoinHandle<()>>,
@@ -88,19 +91,26 @@ impl Board {
 
 impl Pool {
     /// The caller of [`Pool::run`] counts as one of the `threads`.
-    pub fn new(threads: usize) -> std::io::Result<Self> {
+    pub fn new(threads: usize) -> Result<Self> {
         let runs = (0..threads).map(|_| Run::default()).collect();
         let mut pool = Self { board: Arc::new(Board { runs, ..Board::default() }), workers: Vec::new() };
         for thread in 1..threads {
             let board = pool.board.clone();
-            pool.workers
-                .push(thread::Builder::new().name(format!("c2net-{thread}")).spawn(move || board.serve(thread))?);
+            let worker = thread::Builder::new().name(format!("c2net-{thread}")).spawn(move || board.serve(thread));
+            pool.workers.push(worker.map_err(|cause| Error::Device(format!("cannot start threads: {cause}")))?);
         }
         Ok(pool)
     }
 
     pub fn threads(&self) -> usize {
         self.workers.len() + 1
+    }
+
+    /// Calls `work(index, chunk)` for each chunk of `whole`, of which all but the last have this `length`.
+    pub fn for_each_chunk(&mut self, whole: &mut [u8], length: usize, work: impl Fn(usize, &mut [u8]) + Sync) {
+        let chunks = chunks(whole, length);
+        // SAFETY: the borrow is exclusive, so no other call is in progress, and each task is handed out once.
+        unsafe { self.run(chunks.count(), &|task, _| work(task, chunks.part(task))) }
     }
 
     /// Calls `work(task, thread)` once for each task, and returns when all are done.

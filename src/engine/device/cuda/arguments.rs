@@ -1,16 +1,67 @@
-//! From a launch's arguments to the bytes that its kernel is given.
+//! A launch's arguments. Each has the name of its parameter in the `.cu` file, so their order cannot be wrong.
 
-use super::recipe::Arg;
+use super::TensorMap;
+use super::declarations::{Declaration, fields};
 use super::signatures::Parameter;
-use super::{Cuda, DeviceMemory};
-use crate::engine::Result;
 use crate::engine::device::Operands;
 
-/// One argument, in its first bytes. It is aligned for a tensor map.
-#[repr(C, align(64))]
-pub(super) struct Cell([u8; 192]);
+/// One argument, before the op's tensors have addresses.
+#[derive(Clone, Debug)]
+pub enum Arg {
+    Input(usize),
+    /// An input that the kernel reads before its wait. It then starts early only if the program never writes that input.
+    Weights(usize),
+    Output(usize),
+    /// So many bytes into the op's scratch.
+    Scratch(usize),
+    /// A pointer to memory that is none of the op's tensors.
+    Address(usize),
+    Null,
+    /// A pointer to an array of structures in device memory. Each of their fields takes eight bytes.
+    Table(Vec<Arguments>),
+    Int(usize),
+    Float(f32),
+    /// A structure that is passed by value.
+    Struct(Arguments),
+    TensorMap(TensorMap),
+}
+
+/// An op's first inputs, to be named by a pattern: `let [x, bias] = inputs();`.
+pub fn inputs<const N: usize>() -> [Arg; N] {
+    std::array::from_fn(Arg::Input)
+}
+
+/// An op's first outputs, to be named in the same way.
+pub fn outputs<const N: usize>() -> [Arg; N] {
+    std::array::from_fn(Arg::Output)
+}
+
+macro_rules! conversions {
+    ($($value:ident: $type:ty => $arg:expr;)*) => {$(
+        impl From<$type> for Arg {
+            fn from($value: $type) -> Self {
+                $arg
+            }
+        }
+    )*};
+}
+
+conversions! {
+    count: usize => Self::Int(count);
+    flag: bool => Self::Int(flag.into());
+    value: f32 => Self::Float(value);
+    values: [f32; 3] => Self::Struct(Arguments(values.map(|value| ("", value.into())).into()));
+    fields: Arguments => Self::Struct(fields);
+    map: TensorMap => Self::TensorMap(map);
+}
 
 impl Arg {
+    /// Null unless `present`.
+    pub fn when(self, present: bool) -> Self {
+        if present { self } else { Self::Null }
+    }
+
+    /// The kind of parameter that takes it.
     pub(super) fn parameter(&self) -> Parameter {
         match self {
             Self::Int(_) => Parameter::Int,
@@ -20,22 +71,22 @@ impl Arg {
         }
     }
 
-    fn alignment(&self) -> usize {
+    pub(super) fn alignment(&self) -> usize {
         match self {
-            Self::Struct(fields) => fields.iter().map(Self::alignment).max().unwrap_or(1),
+            Self::Struct(fields) => fields.values().map(Self::alignment).max().unwrap_or(1),
             Self::TensorMap(_) => 64,
             _ => self.size(),
         }
     }
 
     /// As C++ lays it out.
-    fn size(&self) -> usize {
+    pub(super) fn size(&self) -> usize {
         match self {
             Self::Int(_) | Self::Float(_) => 4,
             Self::TensorMap(_) => 128,
             Self::Struct(fields) => {
                 let append = |end: usize, field: &Self| end.next_multiple_of(field.alignment()) + field.size();
-                fields.iter().fold(0, append).next_multiple_of(self.alignment())
+                fields.values().fold(0, append).next_multiple_of(self.alignment())
             }
             _ => 8,
         }
@@ -45,69 +96,76 @@ impl Arg {
     pub(super) fn is_safe_to_read_early(&self, operands: &Operands) -> bool {
         match self {
             Self::Weights(input) => operands.inputs[*input].is_constant,
-            Self::Struct(fields) => fields.iter().all(|field| field.is_safe_to_read_early(operands)),
+            Self::Struct(fields) => fields.values().all(|field| field.is_safe_to_read_early(operands)),
             _ => true,
         }
     }
 }
 
-/// Gives one step's arguments their addresses. The context is current.
-pub(super) struct Binder<'a> {
-    pub cuda: &'a Cuda,
-    pub operands: &'a Operands,
-    /// What tables are allocated goes here.
-    pub tables: &'a mut Vec<DeviceMemory>,
+/// The arguments of a kernel, or the fields of a structure, by name. [`arguments!`] makes them.
+#[derive(Clone, Debug, Default)]
+pub struct Arguments(pub Vec<(&'static str, Arg)>);
+
+/// `arguments! { x, rows: self.rows }` is written like a struct's fields, in any order.
+macro_rules! arguments {
+    ($($name:ident $(: $value:expr)?),* $(,)?) => {
+        $crate::engine::device::cuda::Arguments(vec![$(
+            (stringify!($name), Clone::clone(&$crate::engine::device::cuda::arguments!(@value $name $($value)?)).into())
+        ),*])
+    };
+    (@value $name:ident) => { $name };
+    (@value $name:ident $value:expr) => { $value };
 }
+pub(crate) use arguments;
 
-impl Binder<'_> {
-    /// A pointer's address, or a number's bits.
-    pub fn word(&mut self, argument: &Arg) -> Result<u64> {
-        Ok(match *argument {
-            Arg::Input(index) | Arg::Weights(index) => self.operands.inputs[index].address,
-            Arg::Output(index) => self.operands.outputs[index].address,
-            Arg::Scratch(offset) => self.operands.scratch + offset,
-            Arg::Null => 0,
-            Arg::Int(value) => value,
-            Arg::Float(value) => value.to_bits() as usize,
-            Arg::Table(ref entries) => {
-                let words = self.words(entries)?;
-                let table = self.cuda.allocate(8 * words.len())?;
-                let address = table.address();
-                self.tables.push(table);
-                self.cuda.upload(address, bytemuck::cast_slice(&words))?;
-                address
-            }
-            Arg::Struct(_) | Arg::TensorMap(_) => unreachable!("{argument:?} is more than a word"),
-        } as u64)
+impl Arguments {
+    /// These and `more` together.
+    pub fn and(mut self, more: Self) -> Self {
+        self.0.extend(more.0);
+        self
     }
 
-    pub fn words(&mut self, arguments: &[Arg]) -> Result<Vec<u64>> {
-        arguments.iter().map(|argument| self.word(argument)).collect()
+    pub(super) fn values(&self) -> impl Iterator<Item = &Arg> {
+        self.0.iter().map(|(_, value)| value)
     }
 
-    pub fn cell(&mut self, argument: &Arg) -> Result<Cell> {
-        let mut cell = Cell([0; _]);
-        self.write(argument, &mut cell.0)?;
-        Ok(cell)
-    }
-
-    fn write(&mut self, argument: &Arg, target: &mut [u8]) -> Result<()> {
-        let target = &mut target[..argument.size()];
-        match argument {
-            Arg::Struct(fields) => {
-                let mut offset = 0_usize;
-                for field in fields {
-                    offset = offset.next_multiple_of(field.alignment());
-                    self.write(field, &mut target[offset..])?;
-                    offset += field.size();
-                }
+    /// Puts them in the order that `kernels/<family>.cu` declares, and does so for the structures among them.
+    pub(super) fn arrange(&mut self, declared: &[Declaration], family: &str) -> Result<(), String> {
+        let place = |name: &str| declared.iter().position(|declaration| declaration.name == name);
+        self.0.sort_by_key(|(name, _)| place(name));
+        let given: Vec<&str> = self.0.iter().map(|(name, _)| *name).collect();
+        let expected: Vec<&str> = declared.iter().map(|declaration| declaration.name).collect();
+        if given != expected {
+            return Err(format!("takes {expected:?}, and was given {given:?}"));
+        }
+        for ((_, value), declaration) in self.0.iter_mut().zip(declared) {
+            let structures = match value {
+                Arg::Struct(structure) => std::slice::from_mut(structure),
+                Arg::Table(rows) => rows,
+                _ => continue,
+            };
+            // An array of numbers has no fields, and keeps its order.
+            if let Some(fields) = fields(family, declaration.type_name) {
+                structures.iter_mut().try_for_each(|structure| structure.arrange(&fields, family))?;
             }
-            Arg::TensorMap(map) => {
-                let encoded = map.encode(self.operands.inputs[map.input].address)?;
-                target.copy_from_slice(bytemuck::cast_slice(&encoded.opaque));
-            }
-            _ => target.copy_from_slice(&self.word(argument)?.to_le_bytes()[..argument.size()]),
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::declarations::parameters;
+    use super::*;
+
+    #[test]
+    fn arguments_take_the_places_of_their_names_and_a_wrong_name_is_refused() {
+        let declared = parameters("sums", "rows").unwrap();
+        let [matrix, totals] = inputs();
+        let mut shuffled = arguments! { columns: 3_usize, totals, row_count: 2_usize, matrix };
+        shuffled.arrange(&declared, "sums").unwrap();
+        assert_eq!(format!("{:?}", shuffled.values().collect::<Vec<_>>()), "[Input(0), Input(1), Int(2), Int(3)]");
+        let mut misnamed = arguments! { columns: 3_usize, totals, rows: 2_usize, matrix };
+        assert!(misnamed.arrange(&declared, "sums").unwrap_err().contains("row_count"));
     }
 }

@@ -23,6 +23,7 @@ impl Limits {
     }
 }
 
+/// One GPU of this machine.
 #[derive(Clone, Debug)]
 pub struct Card {
     pub ordinal: usize,

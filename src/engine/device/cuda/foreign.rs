@@ -2,7 +2,7 @@
 
 use super::check;
 use super::handles::Event;
-use super::staging::on_card;
+use super::on_card;
 use super::sys;
 use crate::engine::error::require;
 use crate::engine::{Device, Result};

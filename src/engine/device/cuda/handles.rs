@@ -7,6 +7,7 @@ use std::ptr::null_mut;
 
 const CAPTURE_TRIES: usize = 3;
 
+/// A point in a stream, which can be waited for or timed.
 pub struct Event {
     pub raw: sys::CUevent,
     context: sys::CUcontext,
@@ -45,6 +46,7 @@ impl Drop for Event {
     }
 }
 
+/// Captured work that is launched by one call.
 pub struct Graph {
     raw: sys::CUgraphExec,
     context: sys::CUcontext,

@@ -6,11 +6,12 @@ pub struct Image {
     pub name: &'static str,
     /// The [`outline`](super::signatures::outline) of its PTX.
     pub outline: &'static str,
-    /// For its oldest target.
+    /// The PTX is that of its oldest target.
     deflated_ptx: &'static [u8],
     pub cubins: &'static [Cubin],
 }
 
+/// A unit's machine code for one target.
 pub struct Cubin {
     /// `90` for sm_90.
     pub target: &'static str,

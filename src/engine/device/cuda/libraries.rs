@@ -15,8 +15,9 @@ const CUDNN_PARTS: [&str; 4] = ["graph", "heuristic", "engines_precompiled", "en
 
 static CUDNN: OnceLock<std::result::Result<Cudnn, String>> = OnceLock::new();
 
+/// The cuDNN that has been loaded.
 pub struct Cudnn {
-    /// As 10000 × major + 100 × minor + patch.
+    /// It is 10000 × major + 100 × minor + patch.
     pub version: usize,
     /// The major version of the CUDA that it was built for.
     pub cuda_major: u32,

@@ -2,36 +2,41 @@
 //! serves machines with and without a GPU.
 
 mod arguments;
+mod binder;
 mod card;
 pub mod cudnn;
+mod declarations;
 mod foreign;
 mod functions;
 mod handles;
 pub mod images;
+mod launch_plan;
 pub mod libraries;
 mod modules;
 pub mod nvrtc;
 mod nvtx;
 mod options;
-mod recipe;
+mod pinned;
 mod replay;
 mod search;
 pub mod signatures;
-mod staging;
 mod sys;
 mod tensor_map;
 pub mod tiles;
 pub mod units;
 
+pub(crate) use arguments::arguments;
+pub use arguments::{Arg, Arguments, inputs, outputs};
 pub use card::{Card, Limits};
 pub use foreign::ForeignStream;
+pub use launch_plan::{COMMON_SHARED_BYTES, Grid, LaunchPlan, OnCuda, Variant, Work};
 pub use options::{Convolutions, CudaOptions, Notices, TuningCache};
-pub use recipe::{Arg, COMMON_SHARED_BYTES, Grid, OnCuda, Recipe, Variant, Work};
+pub(crate) use pinned::PinnedMemory;
 pub(super) use replay::Replay;
 pub use search::FOLDER_VARIABLE;
-pub(crate) use staging::{Slot, Staging};
-pub use tensor_map::{Boxes, TensorMap};
+pub use tensor_map::{BoxShape, TensorMap};
 
+use super::{Backend, Device};
 use crate::engine::random::Stream;
 use crate::engine::{Error, Result};
 use cudnn::Planner;
@@ -62,6 +67,14 @@ fn check(action: &str, status: CUresult) -> Result<()> {
     })
 }
 
+/// Runs `work` during the device's turn, with its context current.
+fn on_card<T>(device: &Device, work: impl FnOnce(&Cuda) -> Result<T>) -> Result<T> {
+    let Backend::Cuda(cuda) = device.backend() else { unreachable!("the caller has checked that it is a card") };
+    let _turn = device.take_turn();
+    let _context = cuda.enter()?;
+    work(cuda)
+}
+
 /// An allocation, which [`Cuda::free`] gives back.
 pub(super) struct DeviceMemory(sys::CUdeviceptr);
 
@@ -88,6 +101,7 @@ impl Drop for Entered {
     }
 }
 
+/// A stream on a card, with the kernels and the plans that it has loaded.
 pub struct Cuda {
     pub options: CudaOptions,
     pub card: Card,
@@ -137,6 +151,11 @@ impl Cuda {
         Self::new(self.card.ordinal, self.options.clone())
     }
 
+    /// The device's stream, as a host program would pass one of its own.
+    pub(crate) fn raw_stream(&self) -> *mut std::ffi::c_void {
+        self.stream.cast()
+    }
+
     pub(super) fn enter(&self) -> Result<Entered> {
         Entered::new(self.context)
     }
@@ -145,9 +164,9 @@ impl Cuda {
         self.modules.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn recipe(&self, op: &dyn OnCuda) -> Result<Recipe<'_>> {
+    pub(super) fn launch_plan(&self, op: &dyn OnCuda) -> Result<LaunchPlan<'_>> {
         let _context = self.enter()?;
-        Recipe::for_card(op, self)
+        LaunchPlan::for_card(op, self)
     }
 
     /// Loads cuDNN, if this card may use it.

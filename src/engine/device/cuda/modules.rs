@@ -1,8 +1,8 @@
 //! Loads each unit of kernels when it is first needed.
 
 use super::images::{IMAGES, SOURCES, TOOLKIT};
+use super::launch_plan::{COMMON_SHARED_BYTES, Launch};
 use super::nvrtc::{Compiled, Nvrtc};
-use super::recipe::{COMMON_SHARED_BYTES, Launch};
 use super::signatures::{Parameter, Signature, WAIT_MARK, resources, signatures};
 use super::units::{Unit, targets};
 use super::{Cuda, check, sys};
@@ -38,12 +38,18 @@ pub(super) struct Modules(HashMap<Unit<'static>, Module>);
 fn code_for(unit: Unit<'_>, cuda: &Cuda) -> Result<Compiled> {
     let card = &cuda.card;
     let capability = card.limits.capability;
-    let edited = cuda.options.edited_sources.iter().map(|(name, text)| (&name[..], &text[..]));
-    let edited: Vec<(&str, &str)> = edited.filter(|source| !SOURCES.contains(source)).collect();
-    let is_edited = edited.iter().any(|(name, _)| name.strip_suffix(".cu").is_none_or(|family| family == unit.family));
+    let mut edited: Vec<(&str, &str)> = Vec::new();
+    let mut is_edited = false;
+    for (name, text) in &cuda.options.edited_sources {
+        if !SOURCES.contains(&(name, text)) {
+            edited.push((name, text));
+            // Any file may include a header.
+            is_edited |= name.ends_with(".cuh") || *name == format!("{}.cu", unit.family);
+        }
+    }
+    let driver_loads_images = card.driver / 1000 >= TOOLKIT / 1000;
     let name = unit.name();
-    let image = IMAGES.iter().find(|image| image.name == name);
-    let image = image.filter(|_| !is_edited && card.driver / 1000 >= TOOLKIT / 1000);
+    let image = if driver_loads_images && !is_edited { IMAGES.iter().find(|image| image.name == name) } else { None };
     if let Some(image) = image
         && let Some(cubin) = image.cubins.iter().rfind(|cubin| cubin.runs_on(capability))
     {
@@ -84,7 +90,7 @@ impl Modules {
         };
         let signature = module.signatures.iter().find(|signature| signature.name == name);
         let signature = signature.ok_or_else(|| Error::Device(format!("there is no kernel {name}")))?;
-        let given: Vec<Parameter> = launch.arguments.iter().map(|argument| argument.parameter()).collect();
+        let given: Vec<Parameter> = launch.arguments.values().map(|argument| argument.parameter()).collect();
         if given != signature.parameters {
             return Err(Error::Device(format!("{name} takes {:?}, and was given {given:?}", signature.parameters)));
         }

@@ -10,12 +10,14 @@ type Program = *mut c_void;
 
 const FIRST_WITH_A_CACHE: u32 = 12090;
 
+/// NVIDIA's run-time compiler, loaded.
 pub struct Nvrtc {
     library: &'static Library,
     version: u32,
     pub path: PathBuf,
 }
 
+/// What the compiler made of one unit.
 pub struct Compiled {
     pub cubin: Vec<u8>,
     pub ptx: String,
@@ -48,7 +50,7 @@ impl Nvrtc {
         Ok(nvrtc)
     }
 
-    /// As 1000 × major + 10 × minor.
+    /// Its version, as 1000 × major + 10 × minor.
     pub fn version(&self) -> u32 {
         self.version
     }

@@ -65,6 +65,7 @@ impl Notices {
     }
 }
 
+/// The choices that a card is opened with.
 #[derive(Clone)]
 pub struct CudaOptions {
     /// Replay each program as one graph.

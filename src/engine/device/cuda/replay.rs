@@ -1,9 +1,9 @@
-//! Recipes bound to addresses. The first replay launches them one by one; later ones are a single CUDA graph.
+//! Launch plans bound to addresses. The first replay launches them one by one; later ones are a single CUDA graph.
 
-use super::arguments::{Binder, Cell};
+use super::binder::{Binder, Cell};
 use super::cudnn::Execution;
 use super::handles::{Event, Graph};
-use super::recipe::{Launch, Work};
+use super::launch_plan::{Launch, Work};
 use super::{Cuda, DeviceMemory, check, nvtx, sys};
 use crate::engine::device::{KernelInfo, Operands};
 use crate::engine::{Error, Result};
@@ -32,10 +32,10 @@ impl BoundKernel {
     fn new(launch: &Launch, binder: &mut Binder<'_>, is_first: bool) -> Result<(Self, KernelInfo)> {
         let (function, info) = binder.cuda.modules().function(launch, binder.cuda)?;
         let threads = info.threads.unwrap_or(32);
-        let mut cells = launch.arguments.iter().map(|argument| binder.cell(argument)).collect::<Result<Vec<_>>>()?;
+        let mut cells = launch.arguments.values().map(|argument| binder.cell(argument)).collect::<Result<Vec<_>>>()?;
         // What runs before the first launch belongs to another program, and may be writing this one's weights.
         let is_safe =
-            !is_first && launch.arguments.iter().all(|argument| argument.is_safe_to_read_early(binder.operands));
+            !is_first && launch.arguments.values().all(|argument| argument.is_safe_to_read_early(binder.operands));
         let kernel = Self {
             name: info.name.clone(),
             function: function.raw,
@@ -106,6 +106,7 @@ pub(crate) struct Replay {
 unsafe impl Send for Replay {}
 
 impl Replay {
+    /// Binds one step's work to its operands, and describes its launches.
     pub fn push(&mut self, cuda: &Cuda, layer: &str, work: Vec<Work>, operands: &Operands) -> Result<Vec<KernelInfo>> {
         if operands.inputs.iter().chain(&operands.outputs).any(|operand| operand.elements > MAX_ELEMENTS) {
             return Err(Error::Device(
@@ -168,6 +169,7 @@ impl Replay {
         self.enqueue(cuda, branch)
     }
 
+    /// Queues one replay, as a graph if that can be had.
     pub fn run(&mut self, cuda: &Cuda) -> Result<()> {
         let _context = cuda.enter()?;
         if self.may_capture(cuda) && self.graph.is_none() {

@@ -1,5 +1,6 @@
 //! What the compiler's output says of each kernel. `build.rs` uses this file too.
 
+/// The kind of a kernel's parameter, as far as PTX tells it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Parameter {
     Pointer,
@@ -13,6 +14,7 @@ pub enum Parameter {
 /// What `await_predecessors()` of `kernels/intrinsics.cuh` leaves in the PTX for every target.
 pub const WAIT_MARK: &str = "// c2net awaits its inputs";
 
+/// One kernel of a compiled unit.
 pub struct Signature {
     /// Such as `c2net::norm::bf16x8::apply`.
     pub name: String,
@@ -61,6 +63,7 @@ pub fn signatures(ptx: &str) -> Vec<Signature> {
     ptx.split(".entry ").skip(1).filter_map(signature).collect()
 }
 
+/// What one kernel takes of a multiprocessor.
 #[derive(Clone, Copy, Debug)]
 pub struct Resources {
     pub registers: usize,

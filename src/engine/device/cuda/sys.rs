@@ -28,7 +28,6 @@ super::functions::functions! {
     fn cuEventDestroy_v2(h_event: CUevent) -> CUresult;
     fn cuEventElapsedTime(p_milliseconds: *mut f32, h_start: CUevent, h_end: CUevent) -> CUresult;
     fn cuEventRecordWithFlags(h_event: CUevent, h_stream: CUstream, flags: c_uint) -> CUresult;
-    fn cuEventSynchronize(h_event: CUevent) -> CUresult;
     fn cuFuncSetAttribute(hfunc: CUfunction, attrib: CUfunction_attribute, value: c_int) -> CUresult;
     fn cuGetErrorString(error: CUresult, p_str: *mut *const c_char) -> CUresult;
     fn cuGraphDestroy(h_graph: CUgraph) -> CUresult;

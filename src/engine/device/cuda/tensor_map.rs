@@ -10,7 +10,7 @@ pub struct TensorMap {
     pub input: usize,
     /// The length of the tensor's last axis.
     pub row_bytes: usize,
-    pub boxes: Boxes,
+    pub boxes: BoxShape,
     pub rows: usize,
     /// 64 or 128.
     pub depth: usize,
@@ -18,7 +18,7 @@ pub struct TensorMap {
 
 /// Which rows one copy takes.
 #[derive(Clone, Copy, Debug)]
-pub enum Boxes {
+pub enum BoxShape {
     /// Neighbouring ones, of a matrix with so many.
     Matrix { height: usize },
     /// The pixels of NHWC images that one tap meets in consecutive windows. The windows are `2 · padding + 1` wide.
@@ -40,7 +40,7 @@ impl TensorMap {
         let start = address as *mut std::ffi::c_void;
         let row_bytes = self.row_bytes as u64;
         let status = match self.boxes {
-            Boxes::Matrix { height } => {
+            BoxShape::Matrix { height } => {
                 let sides = [row_bytes, height as u64];
                 let strides = [row_bytes];
                 let taken = [self.depth as u32, self.rows as u32];
@@ -63,7 +63,7 @@ impl TensorMap {
                     )
                 }
             }
-            Boxes::Im2col { batch, height, width, stride, padding } => {
+            BoxShape::Im2col { batch, height, width, stride, padding } => {
                 let sides = [row_bytes, width as u64, height as u64, batch as u64];
                 let strides = [row_bytes, row_bytes * sides[1], row_bytes * sides[1] * sides[2]];
                 // A window's corner runs from before the first pixel to as far before the last.

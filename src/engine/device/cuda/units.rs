@@ -2,7 +2,7 @@
 
 use super::tiles::Tile;
 
-/// For a file without a `targets:` line.
+/// A file without a `targets:` line is compiled for these.
 const ALL_TARGETS: &str = "80 87 89 90 120";
 
 /// A file of `kernels/` with all its variants, or with one of its tiles, so that a program loads only the tiles it uses.

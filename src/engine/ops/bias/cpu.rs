@@ -32,7 +32,7 @@ impl Bias {
                 for (((dx, sum), dy), y) in dx.iter_mut().zip(&mut *sums).zip(dy).zip(y) {
                     let passed = dy.widen() * derivative(y.widen());
                     *dx = T::narrow(passed);
-                    *sum = *sum + passed;
+                    *sum += passed;
                 }
             }
         });

@@ -8,6 +8,7 @@ mod reference;
 use crate::engine::tape::{Backward, Op};
 use crate::engine::{DType, Result, Spec, Tape, Tensor};
 
+/// What follows the bias.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Activation {
     /// The slope below zero, from 0 for ReLU to 1 for none.

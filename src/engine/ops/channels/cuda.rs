@@ -1,49 +1,53 @@
 use super::{ChannelDot, Join, Part, Rows, Weigh};
 use crate::engine::Result;
-use crate::engine::device::cuda::Arg::{self, Input, Int, Output};
-use crate::engine::device::cuda::{Grid, OnCuda, Recipe, Variant};
+use crate::engine::device::cuda::{Arguments, Grid, LaunchPlan, OnCuda, Variant, arguments, inputs, outputs};
 
 impl Rows {
-    /// Over an output of `written` channels. Every one of `cuts` must fall between a thread's packs.
-    fn launch(self, recipe: &mut Recipe<'_>, name: &'static str, tensors: &[Arg], written: usize, cuts: &[usize]) {
-        let variant = Variant::widest(self.dtype, cuts.iter().fold(self.channels, |bits, cut| bits | cut));
-        let sizes = [self.rows, self.channels].into_iter().chain(cuts.iter().copied()).map(Int);
-        recipe.launch(
-            name,
-            variant,
-            Grid::threads(self.rows * written / variant.pack),
-            tensors.iter().cloned().chain(sizes),
-        );
+    /// Launches over an output of `written` channels. Every one of `cuts` must fall between a thread's packs.
+    fn launch(self, plan: &mut LaunchPlan<'_>, name: &'static str, written: usize, cuts: &[usize], own: Arguments) {
+        let Self { dtype, rows, channels } = self;
+        let variant = Variant::widest(dtype, cuts.iter().fold(channels, |bits, cut| bits | cut));
+        let grid = Grid::threads(rows * written / variant.pack);
+        plan.launch(name, variant, grid, own.and(arguments! { rows, channels }));
     }
 }
 
 impl OnCuda for Join {
-    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
+    fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
+        let [a, b] = inputs();
+        let [y] = outputs();
         let Self { first, more } = *self;
-        first.launch(recipe, "channels::join", &[Input(0), Input(1), Output(0)], first.channels + more, &[more]);
+        first.launch(plan, "channels::join", first.channels + more, &[more], arguments! { a, b, y, more });
         Ok(())
     }
 }
 
 impl OnCuda for Part {
-    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        self.whole.launch(recipe, "channels::part", &[Input(0), Output(0)], self.length, &[self.start, self.length]);
+    fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
+        let [x] = inputs();
+        let [y] = outputs();
+        let Self { whole, start, length } = *self;
+        whole.launch(plan, "channels::part", length, &[start, length], arguments! { x, y, start, length });
         Ok(())
     }
 }
 
 impl OnCuda for Weigh {
-    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        self.0.launch(recipe, "channels::weigh", &[Input(0), Input(1), Output(0)], self.0.channels, &[]);
+    fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
+        let [x, map] = inputs();
+        let [y] = outputs();
+        self.0.launch(plan, "channels::weigh", self.0.channels, &[], arguments! { x, map, y });
         Ok(())
     }
 }
 
 impl OnCuda for ChannelDot {
-    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
+    fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
+        let [a, b] = inputs();
+        let [map] = outputs();
         let Rows { dtype, rows, channels } = self.0;
-        let arguments = [Input(0), Input(1), Output(0), Int(rows), Int(channels)];
-        recipe.launch("channels::sums", Variant::widest(dtype, channels), Grid::warps(rows), arguments);
+        let arguments = arguments! { a, b, map, rows, channels };
+        plan.launch("channels::sums", Variant::widest(dtype, channels), Grid::warps(rows), arguments);
         Ok(())
     }
 }

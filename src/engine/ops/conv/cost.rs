@@ -5,15 +5,26 @@ use super::quantized::{Dequantize, PackQuantized, PackedQuantizedConv, Quantize}
 use super::{ConvFilterGrad, PackFilter, PackedConv, PackedInputGrad};
 use crate::engine::DType;
 use crate::engine::device::Cost;
+use crate::engine::ops::norm::Epilogue;
 
 impl Geometry {
     /// Taps that fall on padding count too, as is usual, and so do the products that Winograd's method saves.
     pub(in crate::engine::ops) fn flops(&self) -> usize {
         2 * self.out_pixels() * self.filters * self.taps() * self.channels
     }
+
+    /// Such as `3×3`, or with a stride `3×3/2`.
+    pub(in crate::engine::ops) fn window_text(&self) -> String {
+        let stride = if self.stride > 1 { format!("/{}", self.stride) } else { String::new() };
+        format!("{0}×{0}{stride}", self.kernel)
+    }
 }
 
 impl Cost for PackedConv {
+    fn detail(&self) -> String {
+        self.0.geometry.window_text() + self.0.norm.map_or("", Epilogue::text)
+    }
+
     fn flops(&self) -> usize {
         self.0.geometry.flops()
     }
@@ -24,6 +35,10 @@ impl Cost for PackedConv {
 }
 
 impl Cost for PackedInputGrad {
+    fn detail(&self) -> String {
+        self.0.geometry.window_text() + if self.0.addend { " +add" } else { "" }
+    }
+
     fn flops(&self) -> usize {
         self.0.geometry.flops()
     }
@@ -34,6 +49,10 @@ impl Cost for PackedInputGrad {
 }
 
 impl Cost for ConvFilterGrad {
+    fn detail(&self) -> String {
+        self.0.window_text()
+    }
+
     fn flops(&self) -> usize {
         self.0.flops()
     }
@@ -44,12 +63,25 @@ impl Cost for ConvFilterGrad {
 }
 
 impl Cost for PackFilter {
+    fn detail(&self) -> String {
+        let side = self.taps.isqrt();
+        format!(
+            "{side}×{side}{}{}",
+            if self.fold { " +norm" } else { "" },
+            if self.transposed { " transposed" } else { "" }
+        )
+    }
+
     fn flops(&self) -> usize {
         usize::from(self.fold) * self.filters * self.taps * self.channels
     }
 }
 
 impl Cost for PackedQuantizedConv {
+    fn detail(&self) -> String {
+        self.0.geometry.window_text() + self.0.quantization.epilogue().text()
+    }
+
     fn flops(&self) -> usize {
         self.0.geometry.flops()
     }

@@ -14,6 +14,7 @@ use crate::engine::error::{Result, require};
 use crate::engine::tape::{Backward, Lower, Lowering, Node, Op, Target};
 use crate::engine::{DType, Spec, Tape, Tensor};
 
+/// The shapes of a convolution with a square filter. `height`, `width` and `channels` are its input's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Geometry {
     pub dtype: DType,

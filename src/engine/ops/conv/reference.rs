@@ -1,4 +1,4 @@
-use super::quantized::{Dequantize, Quantize, QuantizedConv, Scale, level};
+use super::quantized::{Dequantize, Quantization, Quantize, QuantizedConv, level};
 use super::{Conv, ConvFilterGrad, ConvInputGrad, Geometry};
 use crate::engine::ops::norm::{Epilogue, FrozenNorm, Norm};
 use crate::engine::tape::{Domain, Reference, Values, formula};
@@ -108,27 +108,27 @@ impl Reference for ConvFilterGrad {
     }
 }
 
-impl Scale {
+impl Quantization {
     fn to_values(self, bytes: &Values) -> Values {
         let bytes = bytes.clone();
-        formula(move |i| (bytes(i) - f64::from(self.zero())) * f64::from(self.step))
+        formula(move |i| (bytes(i) - f64::from(self.zero())) * f64::from(self.scale))
     }
 
     /// Not yet rounded, since a device may take either side of a near tie.
     fn to_bytes(self, values: Values) -> Values {
-        formula(move |i| (values(i) / f64::from(self.step) + f64::from(self.zero())).clamp(0.0, 255.0))
+        formula(move |i| (values(i) / f64::from(self.scale) + f64::from(self.zero())).clamp(0.0, 255.0))
     }
 }
 
 impl Reference for Quantize {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        vec![self.scale.to_bytes(inputs[0].clone())]
+        vec![self.quantization.to_bytes(inputs[0].clone())]
     }
 }
 
 impl Reference for Dequantize {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        vec![self.scale.to_values(&inputs[0])]
+        vec![self.quantization.to_values(&inputs[0])]
     }
 
     fn domain(&self, _input: usize) -> Domain {
@@ -138,20 +138,20 @@ impl Reference for Dequantize {
 
 impl Reference for QuantizedConv {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
-        let Self { geometry, scales } = *self;
+        let Self { geometry, quantization } = *self;
         let filter = inputs[1].clone();
-        let steps = inputs[2].clone();
+        let scales = inputs[2].clone();
         let rounded = formula(move |i| {
-            let step = steps(i / (geometry.taps() * geometry.channels));
-            step * f64::from(level(filter(i) as f32, step as f32))
+            let scale = scales(i / (geometry.taps() * geometry.channels));
+            scale * f64::from(level(filter(i) as f32, scale as f32))
         });
-        let mut values = vec![scales.input.to_values(&inputs[0]), rounded, inputs[3].clone(), inputs[4].clone()];
-        values.extend(scales.residual.map(|scale| scale.to_values(&inputs[5])));
-        let conv = Conv { geometry, norm: Some(Epilogue { residual: scales.residual.is_some(), relu: false }) };
-        conv.reference(&values).into_iter().map(|y| scales.output.to_bytes(y)).collect()
+        let mut values = vec![quantization.input.to_values(&inputs[0]), rounded, inputs[3].clone(), inputs[4].clone()];
+        values.extend(quantization.residual.map(|scale| scale.to_values(&inputs[5])));
+        let conv = Conv { geometry, norm: Some(Epilogue { residual: quantization.residual.is_some(), relu: false }) };
+        conv.reference(&values).into_iter().map(|y| quantization.output.to_bytes(y)).collect()
     }
 
-    /// The finest of these steps makes levels up to 32, four of which just fill a sum.
+    /// The finest of these scales makes levels up to 32, four of which just fill a sum.
     fn domain(&self, input: usize) -> Domain {
         match input {
             0 | 5 => Domain::Below(256),

@@ -1,70 +1,72 @@
-use super::{PairLoss, PairLossGrad, ProxyLoss, ProxyLossGrad};
+use super::{Goal, PairLoss, PairLossGrad, ProxyLoss, ProxyLossGrad};
 use crate::engine::Result;
-use crate::engine::device::cuda::Arg::{self, Float, Input, Int, Output};
-use crate::engine::device::cuda::{Grid, OnCuda, Recipe, Variant};
+use crate::engine::device::cuda::{Arguments, Grid, LaunchPlan, OnCuda, Variant, arguments, inputs, outputs};
+
+impl Goal {
+    fn arguments(&self) -> Arguments {
+        arguments! { sign: self.sign(), logarithmic: self.logarithmic }
+    }
+}
 
 impl PairLoss {
-    fn layout(&self) -> [Arg; 5] {
-        [self.sets, self.size, self.length, self.set_stride, self.member_stride].map(Int)
+    fn layout(&self) -> Arguments {
+        let Self { sets, size, length, set_stride, member_stride, .. } = *self;
+        arguments! { sets, size, length, set_stride, member_stride }
     }
 
-    fn costing(&self) -> [Arg; 4] {
-        [Int(self.group), Float(self.goal.sign()), Arg::flag(self.goal.logarithmic), Float(self.share())]
+    fn costing(&self) -> Arguments {
+        arguments! { group: self.group, share: self.share() }.and(self.goal.arguments())
     }
 }
 
 impl OnCuda for PairLoss {
-    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        let grid = Grid::warps(self.sets * self.size * self.size);
-        recipe.launch(
-            "cosine::gram_matrix",
-            Variant::F32,
-            grid,
-            [Input(0), Output(1)].into_iter().chain(self.layout()),
-        );
-        let arguments = [Output(1), Output(0), Int(self.sets), Int(self.size)].into_iter().chain(self.costing());
-        recipe.launch("cosine::pair_loss", Variant::F32, Grid::blocks(1), arguments);
+    fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
+        let [vectors] = inputs();
+        let [loss, gram] = outputs();
+        let Self { sets, size, .. } = *self;
+        let arguments = arguments! { vectors, gram }.and(self.layout());
+        plan.launch("cosine::gram_matrix", Variant::F32, Grid::warps(sets * size * size), arguments);
+        let arguments = arguments! { gram, loss, sets, size }.and(self.costing());
+        plan.launch("cosine::pair_loss", Variant::F32, Grid::blocks(1), arguments);
         Ok(())
     }
 }
 
 impl OnCuda for PairLossGrad {
-    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        let arguments = [&[Input(0), Input(1), Input(2), Output(0)][..], &self.0.layout(), &self.0.costing()].concat();
+    fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
+        let [vectors, gram, dloss] = inputs();
+        let [dvectors] = outputs();
+        let arguments = arguments! { vectors, gram, dloss, dvectors }.and(self.0.layout()).and(self.0.costing());
         let grid = Grid::blocks(self.0.sets * self.0.size).with_shared_floats(self.0.size);
-        recipe.launch("cosine::pair_grad", Variant::F32, grid, arguments);
+        plan.launch("cosine::pair_grad", Variant::F32, grid, arguments);
         Ok(())
     }
 }
 
 impl ProxyLoss {
-    fn settings(&self) -> Vec<Arg> {
-        let goal = [Float(self.goal.sign()), Arg::flag(self.goal.logarithmic)];
-        [&[self.rows, self.classes, self.per_class, self.length].map(Int)[..], &goal].concat()
+    fn settings(&self) -> Arguments {
+        let Self { rows, classes, per_class, length, goal } = *self;
+        arguments! { rows, classes, per_class, length }.and(goal.arguments())
     }
 }
 
 impl OnCuda for ProxyLoss {
-    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        recipe.launch(
-            "cosine::proxy_loss",
-            Variant::F32,
-            Grid::blocks(1),
-            [vec![Input(0), Input(1), Input(2), Output(0)], self.settings()].concat(),
-        );
+    fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
+        let [features, proxies, labels] = inputs();
+        let [loss] = outputs();
+        let arguments = arguments! { features, proxies, labels, loss }.and(self.settings());
+        plan.launch("cosine::proxy_loss", Variant::F32, Grid::blocks(1), arguments);
         Ok(())
     }
 }
 
 impl OnCuda for ProxyLossGrad {
-    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        let arguments = [&[0, 1, 2, 3].map(Input)[..], &[0, 1].map(Output), &self.0.settings()].concat();
-        recipe.launch(
-            "cosine::proxy_grad",
-            Variant::F32,
-            Grid::warps(self.0.rows + self.0.classes * self.0.per_class),
-            arguments,
-        );
+    fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
+        let [features, proxies, labels, dloss] = inputs();
+        let [dfeatures, dproxies] = outputs();
+        let arguments = arguments! { features, proxies, labels, dloss, dfeatures, dproxies }.and(self.0.settings());
+        let grid = Grid::warps(self.0.rows + self.0.classes * self.0.per_class);
+        plan.launch("cosine::proxy_grad", Variant::F32, grid, arguments);
         Ok(())
     }
 }

@@ -17,6 +17,7 @@ const FLOOR: f32 = 1e-4;
 /// Added to a squared length, so that a zero vector has cosine 0.
 const TINY: f32 = 1e-12;
 
+/// Whether a pair of vectors should lie apart or together, and the form of its cost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Goal {
     pub apart: bool,
@@ -78,7 +79,7 @@ pub struct PairLoss {
     size: usize,
     group: usize,
     length: usize,
-    /// In vectors.
+    /// The strides are counted in vectors.
     set_stride: usize,
     member_stride: usize,
     goal: Goal,

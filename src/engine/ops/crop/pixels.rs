@@ -1,8 +1,9 @@
 //! Samples of any type to RGB bytes: the choice of bands, no-data, the stretch of deep samples, and alpha.
 
-use super::{Resize, letterbox_sides};
+use super::{Chroma, Resize, letterbox_sides};
 use crate::engine::device::cpu::math::to_byte;
 
+/// The type of one band's value in a pixel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum SampleType {
@@ -39,6 +40,7 @@ impl SampleType {
     }
 }
 
+/// Which samples hold data, and which become black and white.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Levels {
     /// The deep samples that become 0 and 255. Without it they are percentiles.
@@ -62,6 +64,8 @@ pub struct Pixels<'a> {
     pub alpha: Option<usize>,
     /// A byte for each pixel, which is 0 where there is no data.
     pub mask: Option<&'a [u8]>,
+    /// With it, the one channel is the luma of NV12, whose chroma lies in `bytes` too.
+    pub chroma: Option<Chroma>,
 }
 
 /// Pixels that know how they become bytes: `(sample − low) · scale`.
@@ -73,6 +77,54 @@ pub struct Toned<'a> {
 }
 
 impl<'a> Pixels<'a> {
+    /// Plain RGB bytes, with no gap between their rows.
+    pub fn rgb(bytes: &'a [u8], [width, height]: [usize; 2]) -> Self {
+        Self {
+            bytes,
+            width,
+            height,
+            stride: 3 * width,
+            sample: SampleType::U8,
+            channels: 3,
+            colours: [0, 1, 2],
+            alpha: None,
+            mask: None,
+            chroma: None,
+        }
+    }
+
+    /// Calls `visit(x, rgb)` for each pixel of a line of NV12.
+    #[inline(always)]
+    fn for_each_yuv(&self, chroma: Chroma, y: usize, mut visit: impl FnMut(usize, [u8; 3])) {
+        let lumas = &self.bytes[y * self.stride..][..self.width];
+        let pairs = self.bytes[chroma.place(0, y, self.stride)..].as_chunks().0;
+        for (x, &luma) in lumas.iter().enumerate() {
+            visit(x, chroma.matrix.rgb(luma, pairs[(x + chroma.odd_x) / 2]));
+        }
+    }
+
+    /// Copies the colours of a line of bytes. The usual layouts have loops of their own, which vectorise.
+    #[inline(always)]
+    fn copy_line(&self, y: usize, rgb: &mut [[u8; 3]]) {
+        let line = &self.bytes[y * self.stride..][..self.width * self.channels];
+        macro_rules! pick {
+            ($channels:expr, $colours:expr) => {
+                for (rgb, pixel) in rgb.iter_mut().zip(line.chunks_exact($channels)) {
+                    *rgb = [pixel[$colours[0]], pixel[$colours[1]], pixel[$colours[2]]];
+                }
+            };
+        }
+        match (self.chroma, self.channels, self.colours) {
+            (Some(chroma), ..) => self.for_each_yuv(chroma, y, |x, colour| rgb[x] = colour),
+            (_, 1, _) => pick!(1, [0; 3]),
+            (_, 3, [0, 1, 2]) => rgb.as_flattened_mut().copy_from_slice(line),
+            (_, 3, [2, 1, 0]) => pick!(3, [2, 1, 0]),
+            (_, 4, [0, 1, 2]) => pick!(4, [0, 1, 2]),
+            (_, 4, [2, 1, 0]) => pick!(4, [2, 1, 0]),
+            (_, channels, colours) => pick!(channels, colours),
+        }
+    }
+
     /// Calls `visit(pixel, value)` with the largest colour, over black, of each pixel that holds data.
     pub fn for_each_brightest(self, nodata: Option<f32>, mut visit: impl FnMut(usize, f32)) {
         for y in 0..self.height {
@@ -92,7 +144,8 @@ impl<'a> Pixels<'a> {
             return (self.width * self.height > 0).then_some(plain);
         }
         plain.for_each_sample(|sample| {
-            (count, are_bytes) = (count + 1, are_bytes && (sample as u32).is_multiple_of(257))
+            count += 1;
+            are_bytes &= (sample as u32).is_multiple_of(257);
         });
         let (low, span) = match levels.range {
             _ if count == 0 => return None,
@@ -110,6 +163,11 @@ impl<'a> Pixels<'a> {
 }
 
 impl Toned<'_> {
+    /// The width and the height.
+    pub fn sides(&self) -> [usize; 2] {
+        [self.pixels.width, self.pixels.height]
+    }
+
     fn keeps_every_pixel(&self) -> bool {
         self.nodata.is_none() && self.pixels.alpha.is_none() && self.pixels.mask.is_none()
     }
@@ -128,6 +186,13 @@ impl Toned<'_> {
     #[inline(always)]
     fn for_each_pixel(&self, y: usize, mut visit: impl FnMut(usize, [f32; 3], f32)) {
         let Pixels { bytes, width, stride, sample, channels, colours, alpha, mask, .. } = self.pixels;
+        if let Some(chroma) = self.pixels.chroma {
+            return self.pixels.for_each_yuv(chroma, y, |x, colour| {
+                if !colour.iter().all(|&value| self.is_nodata(value.into())) {
+                    visit(x, colour.map(f32::from), 1.0);
+                }
+            });
+        }
         let line = &bytes[y * stride..][..width * channels * sample.size()];
         let opaque = sample.opaque();
         macro_rules! as_type {
@@ -190,7 +255,7 @@ impl Toned<'_> {
                 for count in counts[which] {
                     let Some(rest) = ranks[which].checked_sub(count) else { break };
                     ranks[which] = rest;
-                    found[which] = found[which] + 1;
+                    found[which] += 1;
                 }
             }
         }
@@ -199,27 +264,37 @@ impl Toned<'_> {
             .map(|key| if short { key as f32 } else { f32::from_bits(key ^ ((!key as i32 >> 31) as u32 | 1 << 31)) })
     }
 
-    /// What holds no data is black, and alpha composites onto black.
+    /// Writes line `y` as RGB bytes. What holds no data is black, and alpha composites onto black.
+    #[inline(always)]
     pub fn line(&self, y: usize, rgb: &mut [u8]) {
-        let Pixels { bytes, stride, sample, channels, colours, .. } = self.pixels;
         let rgb = rgb.as_chunks_mut::<3>().0;
-        if sample == SampleType::U8 && self.keeps_every_pixel() {
-            let pixels = bytes[y * stride..].chunks_exact(channels);
-            return rgb.iter_mut().zip(pixels).for_each(|(rgb, pixel)| *rgb = colours.map(|channel| pixel[channel]));
+        if self.pixels.sample == SampleType::U8 && self.keeps_every_pixel() {
+            self.pixels.copy_line(y, rgb);
+        } else {
+            self.stretch_line(y, rgb);
         }
+    }
+
+    fn stretch_line(&self, y: usize, rgb: &mut [[u8; 3]]) {
         rgb.fill([0; 3]);
         self.for_each_pixel(y, |x, colour, alpha| {
             rgb[x] = colour.map(|sample| to_byte(f32::from(to_byte((sample - self.low) * self.scale)) * alpha));
         });
     }
 
-    /// Scales them to fit a square chip, and centres them on black. `scratch` is as [`Resize`] asks.
+    /// Scales them to fit a square chip, and centres them on black. [`Resize::letterbox_scratch_words`] sizes `scratch`.
     #[inline(always)]
     pub fn letterbox(&self, size: usize, chip: &mut [u8], scratch: &mut [u32]) {
-        let source = [self.pixels.width, self.pixels.height];
+        let source = self.sides();
         let target = letterbox_sides(source, size);
         let corner = 3 * ((size - target[1]) / 2 * size + (size - target[0]) / 2);
         chip.fill(0);
-        Resize { source, target }.run(|y, line| self.line(y, line), &mut chip[corner..], 3 * size, scratch);
+        Resize { source, target }.run(
+            #[inline(always)]
+            |y, line| self.line(y, line),
+            &mut chip[corner..],
+            3 * size,
+            scratch,
+        );
     }
 }

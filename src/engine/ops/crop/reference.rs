@@ -1,24 +1,28 @@
 use super::resize::Axis;
-use super::{Crop, Cut, letterbox_sides};
-use crate::engine::tape::{Domain, Reference, Values, table};
+use super::{Crop, Cut, Orient, VIEWS, letterbox_sides, oriented};
+use crate::engine::tape::{Domain, Reference, Values, formula, table};
 
 /// The box as RGB bytes, or `None` if it has no data.
 fn toned(cut: &Cut, pool: &Values) -> Option<Vec<[f64; 3]>> {
     let width = cut.width as usize;
     let channels = cut.channels as usize;
     let bytes = 1 + usize::from(cut.deep);
+    let stride = cut.stride as usize;
+    let byte = |offset: usize| {
+        let at = cut.address as usize + offset;
+        (pool(at / 4) as u32).to_le_bytes()[at % 4]
+    };
     let pixel = |index: usize| {
-        [0, 1, 2].map(|colour| {
-            let band = if channels == 1 {
-                0
-            } else if cut.blue_first {
-                2 - colour
-            } else {
-                colour
-            };
-            let at =
-                cut.address as usize + index / width * cut.stride as usize + (index % width * channels + band) * bytes;
-            pool(at) + if cut.deep { 256.0 * pool(at + 1) } else { 0.0 }
+        let y = index / width;
+        let x = index % width;
+        let first = y * stride + x * channels * bytes;
+        if let Some(chroma) = cut.chroma {
+            let pair = chroma.place(x, y, stride);
+            return chroma.matrix.rgb(byte(first), [byte(pair), byte(pair + 1)]).map(f64::from);
+        }
+        cut.colours().map(|band| {
+            let high = if cut.deep { byte(first + 2 * band + 1) } else { 0 };
+            f64::from(u16::from_le_bytes([byte(first + band * bytes), high]))
         })
     };
     let nodata = cut.levels.nodata.map(f64::from).or(cut.deep.then_some(0.0));
@@ -68,6 +72,22 @@ impl Reference for Crop {
             has_data.push(f64::from(picture.is_some()));
         }
         vec![table(chips), table(has_data)]
+    }
+
+    fn domain(&self, _input: usize) -> Domain {
+        Domain::Below(1 << 32)
+    }
+}
+
+impl Reference for Orient {
+    fn reference(&self, inputs: &[Values]) -> Vec<Values> {
+        let chips = inputs[0].clone();
+        let size = self.size;
+        vec![formula(move |index| {
+            let view = index / 3 / (size * size);
+            let pixel = oriented(index / 3 % (size * size), size, view % VIEWS);
+            chips((view / VIEWS * size * size + pixel) * 3 + index % 3)
+        })]
     }
 
     fn domain(&self, _input: usize) -> Domain {

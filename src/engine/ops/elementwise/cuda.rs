@@ -1,59 +1,54 @@
 use super::{Combine, Convert, Fill, Rectify};
-use crate::engine::device::cuda::Arg::{self, Float, Input, Int, Output};
-use crate::engine::device::cuda::{Grid, OnCuda, Recipe, Variant};
+use crate::engine::device::cuda::{Arg, Arguments, Grid, LaunchPlan, OnCuda, Variant, arguments, inputs, outputs};
 use crate::engine::{DType, Result};
 
-fn launch(recipe: &mut Recipe<'_>, name: &'static str, dtype: DType, length: usize, tensors: &[Arg], settings: &[Arg]) {
+fn launch(plan: &mut LaunchPlan<'_>, name: &'static str, dtype: DType, length: usize, own: Arguments) {
     let variant = Variant::widest(dtype, length);
-    recipe.launch(name, variant, Grid::threads(length / variant.pack), [tensors, &[Int(length)], settings].concat());
+    plan.launch(name, variant, Grid::threads(length / variant.pack), own.and(arguments! { length }));
 }
 
 impl OnCuda for Fill {
-    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        launch(recipe, "elementwise::fill", self.dtype, self.length, &[Output(0)], &[Float(self.value)]);
+    fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
+        let [y] = outputs();
+        launch(plan, "elementwise::fill", self.dtype, self.length, arguments! { y, value: self.value });
         Ok(())
     }
 }
 
 impl Convert {
-    pub(in crate::engine::ops) fn launch(&self, recipe: &mut Recipe<'_>, x: Arg, y: Arg) {
-        let narrower = if self.from == DType::F32 { self.to } else { self.from };
-        let settings = [Float(self.scale), Arg::flag(self.from == DType::F32), Arg::flag(self.to == DType::F32)];
-        launch(recipe, "elementwise::convert", narrower, self.length, &[x, y], &settings);
+    pub(in crate::engine::ops) fn launch(&self, plan: &mut LaunchPlan<'_>, x: Arg, y: Arg) {
+        let from_f32 = self.from == DType::F32;
+        let to_f32 = self.to == DType::F32;
+        let narrower = if from_f32 { self.to } else { self.from };
+        let arguments = arguments! { x, y, scale: self.scale, from_f32, to_f32 };
+        launch(plan, "elementwise::convert", narrower, self.length, arguments);
     }
 }
 
 impl OnCuda for Convert {
-    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        self.launch(recipe, Input(0), Output(0));
+    fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
+        let [x] = inputs();
+        let [y] = outputs();
+        self.launch(plan, x, y);
         Ok(())
     }
 }
 
 impl OnCuda for Combine {
-    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        launch(
-            recipe,
-            "elementwise::combine",
-            self.dtype,
-            self.length,
-            &[Input(0), Input(1), Output(0)],
-            &self.weights.map(Float),
-        );
+    fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
+        let [a, b] = inputs();
+        let [y] = outputs();
+        let [a_weight, b_weight] = self.weights;
+        launch(plan, "elementwise::combine", self.dtype, self.length, arguments! { a, b, y, a_weight, b_weight });
         Ok(())
     }
 }
 
 impl OnCuda for Rectify {
-    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        launch(
-            recipe,
-            "elementwise::rectify",
-            self.dtype,
-            self.length,
-            &[Input(0), Input(1), Output(0)],
-            &[Float(self.slope)],
-        );
+    fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
+        let [x, gates] = inputs();
+        let [y] = outputs();
+        launch(plan, "elementwise::rectify", self.dtype, self.length, arguments! { x, gates, y, slope: self.slope });
         Ok(())
     }
 }

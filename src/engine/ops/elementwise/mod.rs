@@ -63,6 +63,7 @@ impl Tape {
     }
 }
 
+/// `() → y`, which is `value` everywhere.
 #[derive(Clone, Copy, Debug)]
 pub struct Fill {
     dtype: DType,
@@ -72,6 +73,7 @@ pub struct Fill {
 
 impl Op for Fill {}
 
+/// `(x) → scale · x`, in another type.
 #[derive(Clone, Copy, Debug)]
 pub struct Convert {
     pub(super) from: DType,
@@ -87,6 +89,7 @@ impl Op for Convert {
     }
 }
 
+/// `(a, b) → weights[0] · a + weights[1] · b`
 #[derive(Clone, Copy, Debug)]
 pub struct Combine {
     dtype: DType,

@@ -75,7 +75,7 @@ impl Frm {
         work
     }
 
-    /// For one image.
+    /// Gates, refines and pools one image.
     #[inline(always)]
     pub(in crate::engine::ops) fn pool(
         &self,

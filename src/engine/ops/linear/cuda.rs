@@ -1,29 +1,31 @@
 use super::{Linear, LinearGrad};
 use crate::engine::Result;
-use crate::engine::device::cuda::Arg::{Input, Int, Output};
-use crate::engine::device::cuda::{Grid, OnCuda, Recipe, Variant};
+use crate::engine::device::cuda::{Arguments, Grid, LaunchPlan, OnCuda, Variant, arguments, inputs, outputs};
+
+impl Linear {
+    fn sizes(&self) -> Arguments {
+        arguments! { rows: self.rows, channels: self.channels, outputs: self.outputs }
+    }
+}
 
 impl OnCuda for Linear {
-    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        let arguments = [
-            Input(0),
-            Input(1),
-            Input(2).when(self.bias),
-            Output(0),
-            Int(self.rows),
-            Int(self.channels),
-            Int(self.outputs),
-        ];
-        recipe.launch("linear::forward", Variant::F32, Grid::warps(self.rows * self.outputs), arguments);
+    fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
+        let [x, weight, bias] = inputs();
+        let [y] = outputs();
+        let arguments = arguments! { x, weight, bias: bias.when(self.bias), y }.and(self.sizes());
+        plan.launch("linear::forward", Variant::F32, Grid::warps(self.rows * self.outputs), arguments);
         Ok(())
     }
 }
 
 impl OnCuda for LinearGrad {
-    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        let Linear { rows, channels, outputs, .. } = self.0;
-        let arguments = [[0, 1, 2].map(Input), [0, 1, 2].map(Output), [rows, channels, outputs].map(Int)].concat();
-        recipe.launch("linear::backward", Variant::F32, Grid::threads(rows.max(outputs) * channels), arguments);
+    fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
+        let [dy, x, weight] = inputs();
+        let [dx, dweight, dbias] = outputs();
+        let layer = self.0;
+        let arguments = arguments! { dy, x, weight, dx, dweight, dbias }.and(layer.sizes());
+        let grid = Grid::threads(layer.rows.max(layer.outputs) * layer.channels);
+        plan.launch("linear::backward", Variant::F32, grid, arguments);
         Ok(())
     }
 }

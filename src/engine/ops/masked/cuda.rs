@@ -1,31 +1,38 @@
 use super::{Coverage, Retouch, RetouchGrad};
 use crate::engine::Result;
-use crate::engine::device::cuda::Arg::{Input, Int, Output};
-use crate::engine::device::cuda::{Grid, OnCuda, Recipe, Variant};
+use crate::engine::device::cuda::{Grid, LaunchPlan, OnCuda, Variant, arguments, inputs, outputs};
+use crate::engine::ops::conv::Geometry;
 
 impl OnCuda for Coverage {
-    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        let w = self.0;
-        let sizes = [w.batch, w.height, w.width, w.out_height(), w.out_width(), w.kernel, w.stride, w.padding].map(Int);
-        let arguments = [Input(0), Output(0), Output(1), Output(2)].into_iter().chain(sizes);
-        recipe.launch("masked::coverage", Variant::F32, Grid::threads(w.out_pixels()), arguments);
+    fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
+        let [mask] = inputs();
+        let [shares, any, amends] = outputs();
+        let Geometry { batch: images, height, width, kernel, stride, padding, .. } = self.0;
+        let arguments = arguments! { mask, shares, any, amends, images, height, width, kernel, stride, padding }
+            .and(arguments! { out_height: self.0.out_height(), out_width: self.0.out_width() });
+        plan.launch("masked::coverage", Variant::F32, Grid::threads(self.0.out_pixels()), arguments);
         Ok(())
     }
 }
 
 impl OnCuda for Retouch {
-    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        let arguments = [Input(0), Input(1), Input(2), Output(0), Int(self.pixels), Int(self.channels)];
-        recipe.launch("masked::retouch", Variant::F32, Grid::threads(self.pixels * self.channels), arguments);
+    fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
+        let [image, change, mask] = inputs();
+        let [y] = outputs();
+        let Self { pixels, channels } = *self;
+        let arguments = arguments! { image, change, mask, y, pixels, channels };
+        plan.launch("masked::retouch", Variant::F32, Grid::threads(pixels * channels), arguments);
         Ok(())
     }
 }
 
 impl OnCuda for RetouchGrad {
-    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
+    fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
+        let [image, change, mask, dy] = inputs();
+        let [dimage, dchange] = outputs();
         let Retouch { pixels, channels } = self.0;
-        let arguments = [Input(0), Input(1), Input(2), Input(3), Output(0), Output(1), Int(pixels), Int(channels)];
-        recipe.launch("masked::retouch_gradient", Variant::F32, Grid::threads(pixels * channels), arguments);
+        let arguments = arguments! { image, change, mask, dy, dimage, dchange, pixels, channels };
+        plan.launch("masked::retouch_gradient", Variant::F32, Grid::threads(pixels * channels), arguments);
         Ok(())
     }
 }

@@ -89,8 +89,8 @@ impl Norm {
             }
         });
         let (offsets, squares) = self.average(block_sums, totals);
-        // SAFETY: the running statistics are an input that only this op touches.
         let statistics = call.output::<f32>(1);
+        // SAFETY: the running statistics are an input that only this op touches.
         let running = unsafe { call.inputs().state(2).slice(0, 2 * channels) };
         let bessel = self.rows as f32 / (self.rows.max(2) - 1) as f32;
         for c in 0..channels {

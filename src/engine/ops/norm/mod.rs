@@ -12,6 +12,7 @@ pub(super) use cpu::frozen_scale_and_shift;
 use crate::engine::tape::{Backward, Op};
 use crate::engine::{DType, Result, Spec, Tape, Tensor};
 
+/// It is added to the variance, and is PyTorch's default.
 pub const EPSILON: f32 = 1e-5;
 /// The share of a batch's statistics in the running ones.
 pub const MOMENTUM: f32 = 0.1;
@@ -23,6 +24,7 @@ pub struct Epilogue {
     pub relu: bool,
 }
 
+/// The shape of a batch norm over `[rows][channels]`, and what follows it.
 #[derive(Clone, Copy, Debug)]
 pub struct Norm {
     pub dtype: DType,

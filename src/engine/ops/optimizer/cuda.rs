@@ -1,44 +1,47 @@
 use super::{CHUNK, GlobalNorm, Rule, Update};
 use crate::engine::Result;
-use crate::engine::device::cuda::Arg::{self, Float, Input, Int, Null, Output, Table};
-use crate::engine::device::cuda::{Grid, OnCuda, Recipe, Variant};
+use crate::engine::device::cuda::{Arg, Arguments, Grid, LaunchPlan, OnCuda, Variant, arguments, inputs, outputs};
 
-/// A `Chunk` of `kernels/optimizer.cu` for each chunk. `cells` gives a tensor's four pointers and its rate scale.
-fn chunk_table(chunks: &[(usize, usize)], lengths: &[usize], cells: impl Fn(usize) -> [Arg; 5]) -> Arg {
+/// A `Chunk` of `kernels/optimizer.cu` for each chunk. `of_tensor` gives the fields that a tensor's chunks share.
+fn chunk_table(chunks: &[(usize, usize)], lengths: &[usize], of_tensor: impl Fn(usize) -> Arguments) -> Arg {
     let row = |&(tensor, start): &(usize, usize)| {
-        [Int(start), Int(lengths[tensor].min(start + CHUNK))].into_iter().chain(cells(tensor))
+        arguments! { start, end: lengths[tensor].min(start + CHUNK) }.and(of_tensor(tensor))
     };
-    Table(chunks.iter().flat_map(row).collect())
+    Arg::Table(chunks.iter().map(row).collect())
 }
 
 impl OnCuda for GlobalNorm {
-    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        let table = chunk_table(&self.chunks, &self.lengths, |tensor| [Input(tensor), Null, Null, Null, Float(0.0)]);
-        let squares = recipe.scratch(4 * self.chunks.len());
-        recipe.launch("optimizer::squares", Variant::F32, Grid::blocks(self.chunks.len()), [table, squares.clone()]);
-        recipe.launch(
-            "optimizer::finish_norm",
-            Variant::F32,
-            Grid::blocks(1),
-            [squares, Output(0), Int(self.chunks.len())],
-        );
+    fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
+        let [length] = outputs();
+        let count = self.chunks.len();
+        let chunks = chunk_table(&self.chunks, &self.lengths, |tensor| {
+            let [parameter, first_moment, second_moment] = [const { Arg::Null }; 3];
+            arguments! { gradient: Arg::Input(tensor), parameter, first_moment, second_moment, rate_scale: 0.0 }
+        });
+        let by_chunk = plan.scratch(4 * count);
+        plan.launch("optimizer::squares", Variant::F32, Grid::blocks(count), arguments! { chunks, by_chunk });
+        plan.launch("optimizer::finish_norm", Variant::F32, Grid::blocks(1), arguments! { by_chunk, length, count });
         Ok(())
     }
 }
 
 impl OnCuda for Update {
-    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        let table = chunk_table(&self.chunks, &self.lengths, |slot| {
-            let [gradient, parameter, first, second] = [0, 1, 2, 3].map(|index| Input(self.first_input(slot) + index));
-            [gradient, parameter, first, second.when(self.rule.moments() == 2), Float(self.rate_scales[slot])]
+    fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
+        let [pace, length] = inputs();
+        let chunks = chunk_table(&self.chunks, &self.lengths, |slot| {
+            let [gradient, parameter, first_moment, second_moment] =
+                std::array::from_fn(|index| Arg::Input(self.first_input(slot) + index));
+            let second_moment = second_moment.when(self.rule.moments() == 2);
+            arguments! { gradient, parameter, first_moment, second_moment, rate_scale: self.rate_scales[slot] }
         });
         let (name, settings) = match self.rule {
-            Rule::Sgd { momentum, decay } => ("optimizer::sgd", vec![momentum, decay]),
-            Rule::AdamW { betas, epsilon, decay } => ("optimizer::adamw", vec![betas[0], betas[1], epsilon, decay]),
+            Rule::Sgd { momentum, decay } => ("optimizer::sgd", arguments! { momentum, decay }),
+            Rule::AdamW { betas: [beta1, beta2], epsilon, decay } => {
+                ("optimizer::adamw", arguments! { beta1, beta2, epsilon, decay })
+            }
         };
-        let arguments =
-            [table, Input(0), Input(1), Float(self.clip)].into_iter().chain(settings.into_iter().map(Float));
-        recipe.launch(name, Variant::F32, Grid::blocks(self.chunks.len()), arguments);
+        let arguments = arguments! { chunks, pace, length, clip: self.clip }.and(settings);
+        plan.launch(name, Variant::F32, Grid::blocks(self.chunks.len()), arguments);
         Ok(())
     }
 }

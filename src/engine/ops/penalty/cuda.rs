@@ -1,32 +1,40 @@
 use super::{MeanPenalty, MeanPenaltyGrad};
 use crate::engine::Result;
-use crate::engine::device::cuda::Arg::{self, Float, Input, Int, Output};
-use crate::engine::device::cuda::{Grid, OnCuda, Recipe, Variant};
+use crate::engine::device::cuda::{Arg, Arguments, Grid, LaunchPlan, OnCuda, Variant, arguments, inputs, outputs};
 
 impl MeanPenalty {
-    fn arguments(&self, tensors: &[Arg]) -> Vec<Arg> {
-        let inputs =
-            [Input(0), Input(1).when(self.constant.is_none()), Input(self.weights_input()).when(self.weighted)];
-        let settings =
-            [Float(self.constant.unwrap_or(0.0)), Int(self.penalty as usize), Int(self.length), Int(self.channels)];
-        [&inputs[..], tensors, &settings].concat()
+    /// The inputs and settings that both passes take.
+    fn arguments(&self) -> Arguments {
+        let [x, targets] = inputs();
+        arguments! {
+            x,
+            targets: targets.when(self.constant.is_none()),
+            weights: Arg::Input(self.weights_input()).when(self.weighted),
+            constant: self.constant.unwrap_or(0.0),
+            penalty: self.penalty as usize,
+            length: self.length,
+            channels: self.channels,
+        }
     }
 }
 
 impl OnCuda for MeanPenalty {
-    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
+    fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
+        let [loss, share] = outputs();
         let blocks = self.length.div_ceil(1024).min(512);
-        let sums = recipe.scratch(8 * blocks);
-        recipe.launch("penalty::sums", Variant::F32, Grid::blocks(blocks), self.arguments(std::slice::from_ref(&sums)));
-        recipe.launch("penalty::finish", Variant::F32, Grid::blocks(1), [sums, Output(0), Output(1), Int(blocks)]);
+        let sums = plan.scratch(8 * blocks);
+        plan.launch("penalty::sums", Variant::F32, Grid::blocks(blocks), self.arguments().and(arguments! { sums }));
+        plan.launch("penalty::finish", Variant::F32, Grid::blocks(1), arguments! { sums, loss, share, blocks });
         Ok(())
     }
 }
 
 impl OnCuda for MeanPenaltyGrad {
-    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        let tensors = [Input(self.0.input_count()), Input(self.0.input_count() + 1), Output(0)];
-        recipe.launch("penalty::backward", Variant::F32, Grid::threads(self.0.length), self.0.arguments(&tensors));
+    fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
+        let [share, dloss] = std::array::from_fn(|index| Arg::Input(self.0.input_count() + index));
+        let [dx] = outputs();
+        let arguments = self.0.arguments().and(arguments! { share, dloss, dx });
+        plan.launch("penalty::backward", Variant::F32, Grid::threads(self.0.length), arguments);
         Ok(())
     }
 }

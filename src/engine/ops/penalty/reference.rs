@@ -2,7 +2,7 @@ use super::{MeanPenalty, MeanPenaltyGrad, Penalty};
 use crate::engine::ops::autodiff::{Formula, Var};
 use crate::engine::tape::{Domain, Reference, Values, formula, table};
 
-/// Of one element and its target.
+/// The inputs are one element and its target.
 impl Formula for Penalty {
     fn lengths(&self) -> Vec<usize> {
         vec![1, 1]

@@ -81,6 +81,7 @@ pub struct MaxPoolGrad(Pooled);
 
 impl Op for MaxPoolGrad {}
 
+/// `(x) → y`, the mean over each image's pixels in f32.
 #[derive(Clone, Copy, Debug)]
 pub struct MeanPool(Pooled);
 

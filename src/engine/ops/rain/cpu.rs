@@ -60,7 +60,7 @@ impl Rain {
         Region { area, mean, spread, gain, scale, shift: shift + learned(1), aligned }
     }
 
-    /// Of an image's blocks, the three sums of a channel of a region.
+    /// The three sums of one channel of one region, for each of an image's blocks.
     fn block_sums(&self, sums: &[f32], [image, region, c]: [usize; 3]) -> impl Iterator<Item = [f64; 3]> + Clone {
         let channels = self.channels;
         let length = 3 * self.regions() * self.channels;

@@ -1,6 +1,5 @@
 use super::{Rain, RainGrad};
-use crate::engine::device::cuda::Arg::{self, Float, Input, Int, Output};
-use crate::engine::device::cuda::{Grid, OnCuda, Recipe, Variant};
+use crate::engine::device::cuda::{Arg, Arguments, Grid, LaunchPlan, OnCuda, Variant, arguments, inputs, outputs};
 use crate::engine::ops::norm::EPSILON;
 use crate::engine::{DType, Result};
 
@@ -14,69 +13,62 @@ impl Rain {
         self.pixels.div_ceil(least).min((1_usize << 17).div_ceil(self.images * self.channels / self.variant().pack))
     }
 
-    /// What sums leaves for each group of each plane.
+    /// The groups of a kernel that sums, each of which leaves its own partial sums.
     fn summing_groups(&self) -> usize {
         self.groups(16).min(1024)
     }
 
-    fn sweep(&self, recipe: &mut Recipe<'_>, name: &'static str, groups: usize, arguments: &[Arg]) {
-        let grid = Grid::threads(self.images * groups * self.channels / self.variant().pack);
-        let sizes = [self.images, self.pixels, self.channels, groups].map(Int);
-        recipe.launch(name, self.variant(), grid, [arguments, &sizes].concat());
+    fn sweep(&self, plan: &mut LaunchPlan<'_>, name: &'static str, groups: usize, own: Arguments) {
+        let Self { images, pixels, channels, .. } = *self;
+        let grid = Grid::threads(images * groups * channels / self.variant().pack);
+        plan.launch(name, self.variant(), grid, own.and(arguments! { images, pixels, channels, groups }));
     }
 
-    /// Memory for so many rows for each region of each image.
-    fn scratch_rows(&self, recipe: &mut Recipe<'_>, rows: usize) -> Arg {
-        recipe.scratch(4 * self.images * self.regions() * rows * self.channels)
+    /// Reserves so many rows for each region of each image.
+    fn scratch_rows(&self, plan: &mut LaunchPlan<'_>, rows: usize) -> Arg {
+        plan.scratch(4 * self.images * self.regions() * rows * self.channels)
     }
 
-    fn finish(&self, recipe: &mut Recipe<'_>, name: &'static str, arguments: &[Arg]) {
-        let sizes = [self.images, self.regions(), self.channels, self.summing_groups()].map(Int);
-        recipe.launch(name, self.variant(), Grid::warps(self.images * self.channels), [arguments, &sizes].concat());
+    fn finish(&self, plan: &mut LaunchPlan<'_>, name: &'static str, own: Arguments) {
+        let Self { images, channels, .. } = *self;
+        let sizes = arguments! { images, regions: self.regions(), channels, groups: self.summing_groups() };
+        plan.launch(name, self.variant(), Grid::warps(images * channels), own.and(sizes));
     }
 }
 
 impl OnCuda for Rain {
-    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        let sums = self.scratch_rows(recipe, 3 * self.summing_groups());
-        let coefficients = self.scratch_rows(recipe, 3);
-        let [mask, affine] = [1, 2].map(|input| Input(input).when(self.masked));
-        self.sweep(recipe, "rain::sums", self.summing_groups(), &[Input(0), mask.clone(), sums.clone()]);
-        self.finish(
-            recipe,
-            "rain::finish_statistics",
-            &[sums, affine, Output(1), coefficients.clone(), Float(EPSILON)],
-        );
-        self.sweep(
-            recipe,
-            "rain::apply",
-            self.groups(4),
-            &[Input(0), mask, coefficients, Output(0), Float(self.slope)],
-        );
+    fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
+        let [x, mask, affine] = inputs();
+        let [y, statistics] = outputs();
+        let [mask, affine] = [mask, affine].map(|tensor| tensor.when(self.masked));
+        let sums = self.scratch_rows(plan, 3 * self.summing_groups());
+        let coefficients = self.scratch_rows(plan, 3);
+        self.sweep(plan, "rain::sums", self.summing_groups(), arguments! { x, mask, sums });
+        let arguments = arguments! { sums, affine, statistics, coefficients, epsilon: EPSILON };
+        self.finish(plan, "rain::finish_statistics", arguments);
+        self.sweep(plan, "rain::apply", self.groups(4), arguments! { x, mask, coefficients, y, slope: self.slope });
         Ok(())
     }
 }
 
 impl OnCuda for RainGrad {
-    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
+    fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
+        let [dy, y, statistics, x, mask, affine] = inputs();
+        let [dx, daffine] = outputs();
         let rain = self.0;
-        let [sums, coefficients, by_image] =
-            [2 * rain.summing_groups(), 4, 2].map(|rows| rain.scratch_rows(recipe, rows));
-        let [mask, affine, by_image] = [Input(4), Input(5), by_image].map(|arg| arg.when(rain.masked));
-        let tensors = [Input(0), Input(1), Input(3), mask, Float(rain.slope)];
-        let arguments = [&tensors[..], &[Input(2), sums.clone()]].concat();
-        rain.sweep(recipe, "rain::gradient_sums", rain.summing_groups(), &arguments);
-        rain.finish(recipe, "rain::finish_gradient", &[sums, Input(2), affine, coefficients.clone(), by_image.clone()]);
-        rain.sweep(
-            recipe,
-            "rain::apply_gradient",
-            rain.groups(4),
-            &[&tensors[..], &[coefficients, Output(0)]].concat(),
-        );
+        let sums = rain.scratch_rows(plan, 2 * rain.summing_groups());
+        let coefficients = rain.scratch_rows(plan, 4);
+        let by_image = rain.scratch_rows(plan, 2);
+        let [mask, affine, by_image] = [mask, affine, by_image].map(|tensor| tensor.when(rain.masked));
+        let common = arguments! { dy, y, x, mask, slope: rain.slope };
+        let arguments = common.clone().and(arguments! { statistics, sums });
+        rain.sweep(plan, "rain::gradient_sums", rain.summing_groups(), arguments);
+        rain.finish(plan, "rain::finish_gradient", arguments! { sums, statistics, affine, coefficients, by_image });
+        rain.sweep(plan, "rain::apply_gradient", rain.groups(4), common.and(arguments! { coefficients, dx }));
         if rain.masked {
-            let variant = Variant::widest(DType::F32, 4);
-            let arguments = [by_image, Output(1), Int(rain.images), Int(4 * rain.channels)];
-            recipe.launch("sums::rows", variant, Grid::threads(rain.channels), arguments);
+            let columns = 4 * rain.channels;
+            let arguments = arguments! { matrix: by_image, totals: daffine, row_count: rain.images, columns };
+            plan.launch("sums::rows", Variant::widest(DType::F32, columns), Grid::threads(rain.channels), arguments);
         }
         Ok(())
     }

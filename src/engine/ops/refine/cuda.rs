@@ -1,7 +1,6 @@
 use super::{Join, Refine, Split};
 use crate::engine::Result;
-use crate::engine::device::cuda::Arg::{self, Input, Int, Output};
-use crate::engine::device::cuda::{Grid, OnCuda, Recipe, Variant};
+use crate::engine::device::cuda::{Arguments, Grid, LaunchPlan, OnCuda, Variant, arguments, inputs, outputs};
 use crate::engine::ops::strip::cuda::PerImage;
 
 impl Split {
@@ -10,38 +9,41 @@ impl Split {
         Variant::widest(self.dtype, self.left | self.right)
     }
 
-    fn launch(&self, recipe: &mut Recipe<'_>, name: &'static str, tensors: [Arg; 3]) -> Result<()> {
+    fn launch(&self, plan: &mut LaunchPlan<'_>, name: &'static str, tensors: Arguments) {
         let grid = Grid::threads(self.rows * self.channels() / self.variant().pack);
-        recipe.launch(name, self.variant(), grid, [tensors, [self.rows, self.left, self.right].map(Int)].concat());
-        Ok(())
+        let sizes = arguments! { rows: self.rows, left_width: self.left, right_width: self.right };
+        plan.launch(name, self.variant(), grid, tensors.and(sizes));
     }
 }
 
 impl OnCuda for Split {
-    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        self.launch(recipe, "refine::split", [Input(0), Output(0), Output(1)])
+    fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
+        let [x] = inputs();
+        let [left, right] = outputs();
+        self.launch(plan, "refine::split", arguments! { x, left, right });
+        Ok(())
     }
 }
 
 impl OnCuda for Join {
-    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        self.0.launch(recipe, "refine::join", [Input(0), Input(1), Output(0)])
+    fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
+        let [left, right] = inputs();
+        let [x] = outputs();
+        self.0.launch(plan, "refine::join", arguments! { left, right, x });
+        Ok(())
     }
 }
 
 impl OnCuda for Refine {
-    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()> {
-        let [scores, features] =
-            [self.split.left, self.split.right].map(|width| recipe.scratch(4 * self.split.rows * width));
-        let strip = self.strip.per_image();
+    fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
+        let [projected, strip_weights, frm_weights] = inputs();
+        let [pooled, attention] = outputs();
+        let scores = plan.scratch(4 * self.split.rows * self.split.left);
+        let features = plan.scratch(4 * self.split.rows * self.split.right);
         let frm = self.frm.per_image();
-        let both =
-            PerImage { work_floats: strip.work_floats.max(frm.work_floats), variant: self.split.variant(), ..frm };
-        both.forward(
-            recipe,
-            "refine::forward",
-            &[Input(0), Input(1), Input(2), scores, features, Output(1), Output(0)],
-        );
+        let work_floats = frm.work_floats.max(self.strip.per_image().work_floats);
+        let tensors = arguments! { projected, strip_weights, frm_weights, scores, features, attention, pooled };
+        PerImage { work_floats, variant: self.split.variant(), ..frm }.forward(plan, "refine::forward", tensors);
         Ok(())
     }
 }

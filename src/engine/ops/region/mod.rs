@@ -13,7 +13,7 @@ mod reference;
 use crate::engine::tape::{Backward, Op};
 use crate::engine::{DType, Result, Spec, Tape, Tensor};
 
-/// All f32.
+/// The results of region pooling, which are all f32.
 pub struct Regions {
     /// `[N, M, C]`
     pub regions: Tensor,

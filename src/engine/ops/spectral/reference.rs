@@ -1,7 +1,7 @@
 use super::{SHORTEST, SpectralNorm, SpectralNormGrad};
 use crate::engine::tape::{Domain, Reference, Values, formula, table};
 
-/// With its length.
+/// The vector scaled to length 1, and the length that it had.
 fn unit(vector: Vec<f64>) -> (Vec<f64>, f64) {
     let length = vector.iter().map(|value| value * value).sum::<f64>().sqrt().max(SHORTEST.into());
     (vector.into_iter().map(|value| value / length).collect(), length)

@@ -68,7 +68,7 @@ pub fn convolve_grad(strip: &[f32], filter: &[f32], dy: &[f32], [dstrip, dfilter
 }
 
 /// What the forward pass leaves for one image.
-struct Pass<'a> {
+struct Saved<'a> {
     x: &'a [f32],
     hidden: &'a [f32],
     gates: &'a [f32],
@@ -89,7 +89,7 @@ impl StripAttention {
         self.work_lengths().iter().sum()
     }
 
-    /// For one image.
+    /// Turns one image's scores into attention.
     #[inline(always)]
     pub(in crate::engine::ops) fn attend(
         &self,
@@ -103,7 +103,7 @@ impl StripAttention {
     }
 
     #[inline(always)]
-    fn forward<'a>(&self, scores: &[f32], weights: &[f32], work: &'a mut [f32]) -> Pass<'a> {
+    fn forward<'a>(&self, scores: &[f32], weights: &[f32], work: &'a mut [f32]) -> Saved<'a> {
         let maps = self.maps;
         let positions = self.height * self.width;
         let [row_filter, row_bias, column_filter, column_bias, fuse, fuse_bias] = pieces(weights, weight_lengths(maps));
@@ -126,7 +126,7 @@ impl StripAttention {
                 .enumerate()
                 .for_each(|(m, gate)| *gate = sigmoid(fuse_bias[m] + dot(hidden, row(fuse, m, maps))));
         }
-        Pass { x, hidden, gates, row_means, column_means }
+        Saved { x, hidden, gates, row_means, column_means }
     }
 }
 

@@ -13,6 +13,7 @@ static PICKS: LazyLock<Vec<Pick>> = LazyLock::new(picks);
 /// is unlikely to beat cuDNN.
 const LATENCY_REACH: usize = 8;
 
+/// One way to run a problem on a card.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Candidate {
     Tile(Tile),
@@ -130,7 +131,7 @@ impl Problem {
     /// Likeliest first. On an H100, a layer that was measured there gets the tile that won.
     pub fn candidates(&self, limits: Limits, convolutions: Convolutions) -> Vec<Candidate> {
         let is_head = matches!(self, Self::Head(_));
-        let is_int8_conv = matches!(self, Self::Conv(conv) if conv.scales.is_some());
+        let is_int8_conv = matches!(self, Self::Conv(conv) if conv.quantization.is_some());
         let mut cudnn = Vec::new();
         if convolutions != Convolutions::Own && !is_head && !is_int8_conv {
             cudnn.extend([Finishing::Fused, Finishing::Apart].map(Candidate::Cudnn));

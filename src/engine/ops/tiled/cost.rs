@@ -23,6 +23,11 @@ impl Problem {
 }
 
 impl Cost for OwnConv {
+    fn detail(&self) -> String {
+        let shortcut = if self.problem.shortcut.is_some() { " +shortcut" } else { "" };
+        self.problem.geometry.window_text() + shortcut + self.problem.epilogue.text()
+    }
+
     fn flops(&self) -> usize {
         Problem::Conv(self.problem).flops()
     }
@@ -33,6 +38,10 @@ impl Cost for OwnConv {
 }
 
 impl Cost for StemConv {
+    fn detail(&self) -> String {
+        "7×7/2 +relu +pool".into()
+    }
+
     fn flops(&self) -> usize {
         Problem::Stem(self.problem).flops()
     }

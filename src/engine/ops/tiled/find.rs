@@ -89,12 +89,12 @@ impl<'a> Finder<'a> {
     fn conv(&self, node: &Node) -> Option<Found> {
         let mut inputs = node.inputs.clone();
         let mut absorbed = Vec::new();
-        let mut problem = if let Some(&QuantizedConv { geometry, scales }) = node.op_as() {
-            let epilogue = Epilogue { residual: scales.residual.is_some(), relu: !scales.output.signed };
-            ConvProblem { geometry, epilogue, shortcut: None, scales: Some(scales) }
+        let mut problem = if let Some(&QuantizedConv { geometry, quantization }) = node.op_as() {
+            let epilogue = quantization.epilogue();
+            ConvProblem { geometry, epilogue, shortcut: None, quantization: Some(quantization) }
         } else {
             let conv = node.op_as::<Conv>().filter(|conv| is_16_bit(conv.geometry.dtype))?;
-            ConvProblem { geometry: conv.geometry, epilogue: conv.norm?, shortcut: None, scales: None }
+            ConvProblem { geometry: conv.geometry, epilogue: conv.norm?, shortcut: None, quantization: None }
         };
         if problem.epilogue.residual
             && let Some((shortcut, shortcut_node, position)) = self.private_producer::<Conv>(*node.inputs.last()?)
@@ -114,7 +114,7 @@ impl<'a> Finder<'a> {
 
     /// `last` is the pool, or in int8 what quantizes its result.
     fn stem(&self, last: &Node) -> Option<Found> {
-        let output = last.op_as::<Quantize>().map(|quantize| quantize.scale);
+        let output = last.op_as::<Quantize>().map(|quantize| quantize.quantization);
         let mut absorbed = Vec::new();
         let pool = match output {
             Some(scale) => {

@@ -21,7 +21,7 @@ pub(super) struct Config {
     pub may_start_early: bool,
 }
 
-/// `(x, packed, bias, scales?, the residual or the shortcut's input?) → y`. Without a tile it is the direct kernel.
+/// `(x, packed, bias, multipliers?, the residual or the shortcut's input?) → y`. Without a tile it is the direct kernel.
 #[derive(Debug)]
 pub(super) struct OwnConv {
     pub problem: ConvProblem,
@@ -68,7 +68,7 @@ impl Lower for Tiled {
 
 fn lower_conv(problem: ConvProblem, config: Option<Config>, node: &Node, lowering: &mut Lowering) {
     let (x, rest) = node.inputs.split_at(1);
-    let (weights, rest) = rest.split_at(if problem.scales.is_some() { 4 } else { 3 });
+    let (weights, rest) = rest.split_at(if problem.quantization.is_some() { 4 } else { 3 });
     let (other, shortcut_weights) = rest.split_at(rest.len().min(1));
     let packed = PackRows::record(lowering, &problem, [weights, shortcut_weights].concat());
     lowering.push(OwnConv { problem, config }, [x, &packed, other].concat(), node.outputs.clone());
@@ -77,7 +77,7 @@ fn lower_conv(problem: ConvProblem, config: Option<Config>, node: &Node, lowerin
 impl Tiled {
     /// Lowers the ordinary ops that it stands for.
     fn lower_parts(&self, candidate: Candidate, node: &Node, lowering: &mut Lowering) {
-        if let Problem::Conv(problem @ ConvProblem { scales: Some(_), .. }) = self.problem {
+        if let Problem::Conv(problem @ ConvProblem { quantization: Some(_), .. }) = self.problem {
             return lower_conv(problem, None, node, lowering);
         }
         let parts = self.problem.parts();
@@ -99,7 +99,12 @@ impl Tiled {
             match (part.op_as::<Conv>(), candidate) {
                 (Some(conv), Candidate::Cudnn(finishing)) => conv.lower_with(finishing, &part, lowering),
                 (Some(&Conv { geometry, norm: Some(epilogue) }), _) => {
-                    lower_conv(ConvProblem { geometry, epilogue, shortcut: None, scales: None }, None, &part, lowering);
+                    lower_conv(
+                        ConvProblem { geometry, epilogue, shortcut: None, quantization: None },
+                        None,
+                        &part,
+                        lowering,
+                    );
                 }
                 _ => part.op.lower(&part, lowering),
             }

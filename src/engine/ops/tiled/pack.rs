@@ -2,15 +2,15 @@
 //! batch, so every program of a model shares it.
 
 use super::{ConvProblem, StemProblem};
-use crate::engine::ops::conv::quantized::Scales;
+use crate::engine::ops::conv::quantized::ConvQuantization;
 use crate::engine::tape::Lowering;
 use crate::engine::{DType, Spec, Tensor};
 
 /// As in `kernels/head_weights.cuh`.
 const HEAD_FLOATS: usize = 39_664;
 
-/// `(filter, steps?, affine, running, and the shortcut's three?) → (packed, bias, scales?)`. Only int8 has the steps
-/// and the scales.
+/// `(filter, scales?, affine, running, and the shortcut's three?) → (packed, bias, multipliers?)`. Only int8 has the scales
+/// and the multipliers.
 #[derive(Debug)]
 pub(super) struct PackRows {
     pub dtype: DType,
@@ -18,7 +18,7 @@ pub(super) struct PackRows {
     pub rows: usize,
     pub main_length: usize,
     pub shortcut_length: usize,
-    pub scales: Option<Scales>,
+    pub quantization: Option<ConvQuantization>,
 }
 
 impl PackRows {
@@ -29,10 +29,10 @@ impl PackRows {
             rows: problem.padded_filters(),
             main_length: problem.main_length(),
             shortcut_length: problem.shortcut_channels(),
-            scales: problem.scales,
+            quantization: problem.quantization,
         };
         let mut specs = vec![Spec::new(pack.dtype, &[pack.rows, problem.length()]), Spec::f32(&[pack.rows])];
-        specs.extend(pack.scales.map(|_| Spec::f32(&[pack.rows])));
+        specs.extend(pack.quantization.map(|_| Spec::f32(&[pack.rows])));
         lowering.push_temporaries(pack, weights, specs)
     }
 }
@@ -40,7 +40,7 @@ impl PackRows {
 /// `(filter, affine, running) → (packed, bias)`
 #[derive(Debug)]
 pub(super) struct PackStem {
-    /// Of the stem's result.
+    /// The type of the stem's result.
     pub dtype: DType,
 }
 

@@ -1,6 +1,6 @@
 //! What a tiled op computes, apart from how.
 
-use crate::engine::ops::conv::quantized::{QuantizedConv, Scale, Scales};
+use crate::engine::ops::conv::quantized::{ConvQuantization, Quantization, QuantizedConv};
 use crate::engine::ops::conv::{Conv, Geometry};
 use crate::engine::ops::input::Normalisation;
 use crate::engine::ops::norm::{Epilogue, Mode};
@@ -10,16 +10,16 @@ use crate::engine::{DType, Result, Spec, Tape, Tensor};
 /// A convolution with its frozen batch norm.
 ///
 /// `(x, filter, affine, running, residual?) → y`. A shortcut brings its own four in the residual's place, and int8 has
-/// the filter's steps after the filter.
+/// the filter's scales after the filter.
 #[derive(Clone, Copy, Debug)]
 pub struct ConvProblem {
     pub geometry: Geometry,
     pub epilogue: Epilogue,
     /// A 1×1 convolution of another tensor, with its own batch norm, that is added before the ReLU. It stays apart in
-    /// int8, where each of the two has its own steps.
+    /// int8, where each of the two has its own scales.
     pub shortcut: Option<Geometry>,
-    /// Only in int8.
-    pub scales: Option<Scales>,
+    /// Only int8 has it.
+    pub quantization: Option<ConvQuantization>,
 }
 
 impl ConvProblem {
@@ -42,13 +42,13 @@ impl ConvProblem {
     }
 
     fn record(&self, tape: &mut Tape) -> Vec<Tensor> {
-        let mut inputs = conv_inputs(tape, self.geometry, self.scales.is_some());
+        let mut inputs = conv_inputs(tape, self.geometry, self.quantization.is_some());
         let result = [self.geometry.output_spec()];
         if self.epilogue.residual {
             inputs.push(tape.input(result[0].clone()));
         }
-        if let Some(scales) = self.scales {
-            return tape.push(QuantizedConv { geometry: self.geometry, scales }, &inputs, result).into();
+        if let Some(quantization) = self.quantization {
+            return tape.push(QuantizedConv { geometry: self.geometry, quantization }, &inputs, result).into();
         }
         let mut epilogue = self.epilogue;
         if let Some(geometry) = self.shortcut {
@@ -61,9 +61,9 @@ impl ConvProblem {
     }
 }
 
-fn conv_inputs(tape: &mut Tape, geometry: Geometry, with_steps: bool) -> Vec<Tensor> {
+fn conv_inputs(tape: &mut Tape, geometry: Geometry, with_scales: bool) -> Vec<Tensor> {
     let mut specs = vec![geometry.input_spec(), geometry.filter_spec()];
-    specs.extend(with_steps.then(|| Spec::f32(&[geometry.filters])));
+    specs.extend(with_scales.then(|| Spec::f32(&[geometry.filters])));
     specs.extend([Spec::f32(&[2, geometry.filters]), Spec::f32(&[2, geometry.filters])]);
     specs.into_iter().map(|spec| tape.input(spec)).collect()
 }
@@ -77,7 +77,7 @@ pub struct StemProblem {
     pub size: usize,
     pub normalisation: Normalisation,
     /// In int8, the result is bytes of this scale.
-    pub output: Option<Scale>,
+    pub output: Option<Quantization>,
 }
 
 impl StemProblem {
@@ -139,6 +139,7 @@ impl HeadProblem {
     }
 }
 
+/// The three kinds of work that have tensor-core kernels.
 #[derive(Clone, Copy, Debug)]
 pub enum Problem {
     Conv(ConvProblem),
@@ -170,7 +171,7 @@ impl Problem {
     }
 }
 
-/// It shows all that decides a problem's speed, and so leaves out int8's scales.
+/// It shows all that decides a problem's speed, and so leaves out int8's quantization.
 impl std::fmt::Display for Problem {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let dtype = self.dtype();

@@ -5,7 +5,7 @@ use super::{Candidate, Choice, ConvProblem, HeadProblem, Problem, StemProblem, T
 use crate::engine::DType;
 use crate::engine::device::cuda::tiles::{Form, HopperTile, LatencyTile};
 use crate::engine::ops::conv::Geometry;
-use crate::engine::ops::conv::quantized::{Scale, Scales};
+use crate::engine::ops::conv::quantized::{ConvQuantization, Quantization};
 use crate::engine::ops::input::Normalisation;
 use crate::engine::ops::norm::Epilogue;
 
@@ -50,13 +50,13 @@ fn conv(main: Geometry, epilogue: Epilogue, shortcut_channels: usize) -> Problem
     let shortcut_input = [main.batch, 2 * main.out_height(), 2 * main.out_width() - 1, shortcut_channels];
     let shortcut =
         (shortcut_channels > 0 && !is_int8).then(|| geometry(main.dtype, shortcut_input, main.filters, 1, 2));
-    // At these steps, random inputs fill the range of a byte.
-    let scales = is_int8.then(|| Scales {
-        input: Scale { step: 0.003, signed: false },
-        residual: epilogue.residual.then_some(Scale { step: 0.05, signed: true }),
-        output: Scale { step: 0.004 * ((main.taps() * main.channels) as f32).sqrt(), signed: !epilogue.relu },
+    // At these scales, random inputs fill the range of a byte.
+    let quantization = is_int8.then(|| ConvQuantization {
+        input: Quantization { scale: 0.003, signed: false },
+        residual: epilogue.residual.then_some(Quantization { scale: 0.05, signed: true }),
+        output: Quantization { scale: 0.004 * ((main.taps() * main.channels) as f32).sqrt(), signed: !epilogue.relu },
     });
-    Problem::Conv(ConvProblem { geometry: main, epilogue, shortcut, scales })
+    Problem::Conv(ConvProblem { geometry: main, epilogue, shortcut, quantization })
 }
 
 /// The first has partial tiles and padding. The second has a shortcut if one can join, no ReLU, and an odd filter count.
@@ -92,7 +92,7 @@ fn for_hopper(tile: HopperTile, dtype: DType) -> Vec<Problem> {
 
 /// An odd size and an even one, both with partial tiles.
 fn stems(dtype: DType) -> Vec<Problem> {
-    let output = (dtype == DType::U8).then_some(Scale { step: 0.05, signed: false });
+    let output = (dtype == DType::U8).then_some(Quantization { scale: 0.05, signed: false });
     let dtype = if output.is_some() { DType::F16 } else { dtype };
     let normalisation = Normalisation { mean: [0.5, 0.45, 0.4], deviation: [0.2, 0.25, 0.3] };
     [(2, 37), (1, 6)]

@@ -63,7 +63,7 @@ fn excerpt(mut tape: Tape, range: Range<usize>) -> Tape {
     tape
 }
 
-/// For one replay, at best.
+/// The least time that one replay was seen to take.
 fn seconds(device: &Device, tape: Tape, weights: &SharedWeights) -> Result<f64> {
     let mut program = compile(device, vec![tape], Placement::Unstaged, Some(weights))?;
     program.fill_inputs_with_noise()?;

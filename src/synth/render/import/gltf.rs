@@ -1,7 +1,7 @@
 //! glTF and GLB: the default scene's triangles, with their nodes' transforms and their base colours.
 
 use super::{Cause, MAX_FACES, Mesh};
-use crate::synth::render::ship::Face;
+use crate::synth::render::face::Face;
 use glam::{Affine2, Mat4, Vec2, Vec3, Vec4};
 use gltf::image::{Data, Format, Source};
 use gltf::material::AlphaMode;
@@ -13,7 +13,7 @@ use std::path::Path;
 struct Reader<'a> {
     folder: &'a Path,
     buffers: Vec<gltf::buffer::Data>,
-    /// By the image's index and the bits of its cutoff.
+    /// The textures so far, by their image's index and the bits of their cutoff.
     textures: HashMap<(usize, Option<u32>), usize>,
     mesh: Mesh,
 }

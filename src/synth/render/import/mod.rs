@@ -3,7 +3,8 @@
 mod gltf;
 mod obj;
 
-use super::ship::{Face, Ship, Texture};
+use super::face::{Face, Texture};
+use super::ship::Ship;
 use crate::error::AtPath;
 use crate::{Error, Result};
 use glam::{Vec3, vec3};

@@ -2,13 +2,13 @@
 
 use super::{Cause, MAX_FILE_BYTES, Mesh};
 use crate::files::read_lossily;
-use crate::synth::render::ship::Face;
+use crate::synth::render::face::Face;
 use glam::{Affine2, Vec2, Vec3, vec2};
 use image::ImageReader;
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 
-/// For a face with no material.
+/// The colour of a face with no material.
 const GREY: [f32; 3] = [0.6; 3];
 
 /// Exporters on Windows write paths with backslashes.

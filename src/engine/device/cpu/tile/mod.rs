@@ -9,6 +9,7 @@ use crate::engine::DType;
 use multiply::{NATIVE_PAIR, NATIVE_QUAD, SINGLE, SMALL_QUADS, WIDENED_PAIR};
 use std::ptr::{null, null_mut};
 
+/// The most rows in a tile.
 pub const ROWS: usize = 6;
 /// Fewer would leave the multipliers waiting for their own results, and be no quicker.
 const LEAST_ROWS: usize = 4;
@@ -42,7 +43,7 @@ pub struct Tile<'a> {
 /// `target = relu(sum + bias + addend)`, or for bytes `sum · scale + bias + addend · addend_scale`, rounded.
 #[derive(Clone, Copy)]
 pub struct Finish {
-    /// Of the target and the addend: the rows' own type, or f32 for bf16 rows.
+    /// The type of the target and the addend. It is the rows' own, or f32 for bf16 rows.
     pub dtype: DType,
     pub target: *mut u8,
     /// Null if there is none. It may be the target.
@@ -77,14 +78,14 @@ pub type Multiply = unsafe fn(&Tile<'_>);
 
 /// The micro-kernels for one type, by their rows.
 #[derive(Clone, Copy)]
-pub struct Kernels([Multiply; ROWS + 1 - LEAST_ROWS]);
+pub struct MicroKernels([Multiply; ROWS + 1 - LEAST_ROWS]);
 
-impl Kernels {
+impl MicroKernels {
     pub fn new(isa: Isa, dtype: DType) -> Self {
         Self::strided::<1>(isa, dtype)
     }
 
-    /// For rows whose consecutive words lie `STEP` apart.
+    /// The kernels for rows whose consecutive words lie `STEP` apart.
     pub fn strided<const STEP: usize>(isa: Isa, dtype: DType) -> Self {
         Self([kernel::<4, STEP>(isa, dtype), kernel::<5, STEP>(isa, dtype), kernel::<6, STEP>(isa, dtype)])
     }

@@ -46,6 +46,7 @@ attributes! {
     sys::cudnnBackendHeurMode_t => CUDNN_TYPE_HEUR_MODE,
 }
 
+/// It keeps the descriptors that it refers to alive.
 pub struct Descriptor {
     pub raw: sys::cudnnBackendDescriptor_t,
     kind: Kind,

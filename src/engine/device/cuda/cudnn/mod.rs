@@ -24,6 +24,7 @@ const WORKSPACE_CAP: usize = 256 << 20;
 const CANDIDATES: usize = 96;
 const MOST_KNOBS: usize = 64;
 
+/// An engine that has been configured for one convolution.
 pub struct Plan {
     pub convolution: Convolution,
     pub workspace_bytes: usize,
@@ -45,6 +46,7 @@ impl std::fmt::Display for Plan {
     }
 }
 
+/// One of cuDNN's implementations, with what it says of its numerics.
 #[derive(Clone, Copy, Debug)]
 pub struct Engine {
     pub index: i64,
@@ -109,6 +111,7 @@ enum Site {
     Description(Arc<Descriptor>),
 }
 
+/// Chooses a plan for each convolution, once.
 pub struct Planner {
     site: Site,
     plans: Mutex<HashMap<Convolution, Option<Arc<Plan>>>>,

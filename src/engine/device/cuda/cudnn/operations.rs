@@ -8,6 +8,7 @@ use super::sys::cudnnPointwiseMode_t::{self, CUDNN_POINTWISE_ADD, CUDNN_POINTWIS
 use crate::engine::{DType, Result};
 use std::sync::Arc;
 
+/// Which of a convolution's three products is computed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Pass {
     Forward,

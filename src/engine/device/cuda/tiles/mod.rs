@@ -18,7 +18,7 @@ impl Element {
         if self == Self::U8 { 1 } else { 2 }
     }
 
-    /// As the kernels call the type.
+    /// The name that the kernels have for the type.
     pub fn name(self) -> &'static str {
         match self {
             Self::F16 => "f16",
@@ -114,6 +114,7 @@ pub enum Form {
     },
 }
 
+/// A tensor-core kernel at one type and one set of sizes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tile {
     pub element: Element,

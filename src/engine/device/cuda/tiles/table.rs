@@ -8,7 +8,7 @@ use super::{Element, Form, HopperTile, LatencyTile, StemTile, Tile};
 /// A layer's shape, for one image.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Layer {
-    /// Of the result.
+    /// The height and width of the result.
     pub side: usize,
     pub channels: usize,
     pub filters: usize,

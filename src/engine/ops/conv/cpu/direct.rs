@@ -7,7 +7,7 @@
 use super::window::{Pixel, Walk, Window};
 use super::{even_blocks, per_word};
 use crate::engine::device::cpu::math::{row, row_mut};
-use crate::engine::device::cpu::tile::{self, Finish, Kernels, Multiply, ROWS, Segment, Tile};
+use crate::engine::device::cpu::tile::{self, Finish, MicroKernels, Multiply, ROWS, Segment, Tile};
 use crate::engine::device::cpu::{Call, Isa, Scratch, Shared, carve, parallel, tasks};
 use crate::engine::tensor::Element;
 use std::ptr::null;
@@ -16,6 +16,7 @@ use std::ptr::null;
 const CACHED_BYTES: usize = 256 << 10;
 const MAX_TILES: usize = 24;
 
+/// One convolution, cut into tasks and into blocks that fit the caches.
 pub struct Direct {
     window: Window,
     columns: usize,
@@ -176,7 +177,7 @@ impl Direct {
         let target = call.output::<T>(0);
         assert!(epilogue.addend.is_none_or(|addend| addend.len() == target.len()));
         let target = Shared::new(target);
-        let kernels = Kernels::new(call.isa(), T::DTYPE);
+        let kernels = MicroKernels::new(call.isa(), T::DTYPE);
         let taps = window.geometry.taps();
         let phases = self.phase_step().pow(2);
         let groups = window.target.channels.div_ceil(task_channels);

@@ -7,7 +7,7 @@ use super::slab::{DY_WIDTH, PANEL_DEPTH, Panels, SLAB};
 use super::window::{Walk, Window};
 use super::{even_blocks, per_word};
 use crate::engine::device::cpu::math::{add_scaled, row};
-use crate::engine::device::cpu::tile::{self, Finish, Kernels, ROWS, Segment, Tile};
+use crate::engine::device::cpu::tile::{self, Finish, MicroKernels, ROWS, Segment, Tile};
 use crate::engine::device::cpu::{Call, Isa, OnCpu, Scratch, Shared, carve, chunks, parallel, tasks};
 use crate::engine::ops::conv::{ConvFilterGrad, Geometry};
 use crate::engine::tensor::{Float, with_float};
@@ -50,6 +50,10 @@ impl Blocking {
 }
 
 impl OnCpu for ConvFilterGrad {
+    fn method(&self, isa: Isa) -> String {
+        format!("{isa} direct")
+    }
+
     fn scratch(&self, _isa: Isa) -> Scratch {
         let blocking = Blocking::new(self.0);
         let shared = if blocking.shares > 1 { blocking.shares * blocking.filter_length() } else { 0 };
@@ -80,7 +84,7 @@ fn sum_shares<T: Float>(call: &mut Call<'_>, blocking: &Blocking, shares: &mut [
     let dy = call.input::<T>(0);
     let x = call.input::<T>(1);
     let shares = Shared::new(shares);
-    let kernels = Kernels::strided::<DY_WIDTH>(call.isa(), T::DTYPE);
+    let kernels = MicroKernels::strided::<DY_WIDTH>(call.isa(), T::DTYPE);
     let width = tile::columns(call.isa());
     let geometry = window.geometry;
     let patch_length = window.patch_length();

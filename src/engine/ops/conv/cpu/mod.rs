@@ -39,6 +39,13 @@ fn scratch(geometry: Geometry, backward: bool, isa: Isa) -> Scratch {
     Winograd::new(window, isa).map_or_else(|| Direct::new(window, isa).scratch(), |winograd| winograd.scratch())
 }
 
+fn method(geometry: &Geometry, isa: Isa) -> String {
+    match tile_side(geometry, isa) {
+        Some(side) => format!("{isa} Winograd F({side}, 3)"),
+        None => format!("{isa} direct"),
+    }
+}
+
 fn convolve<T: Float>(geometry: Geometry, backward: bool, call: &mut Call<'_>, epilogue: &Epilogue<'_, T>) {
     let window = Window::new(geometry, backward);
     match Winograd::new(window, call.isa()) {
@@ -48,6 +55,10 @@ fn convolve<T: Float>(geometry: Geometry, backward: bool, call: &mut Call<'_>, e
 }
 
 impl OnCpu for PackedConv {
+    fn method(&self, isa: Isa) -> String {
+        method(&self.0.geometry, isa)
+    }
+
     fn scratch(&self, isa: Isa) -> Scratch {
         scratch(self.0.geometry, false, isa)
     }
@@ -56,15 +67,19 @@ impl OnCpu for PackedConv {
         let geometry = self.0.geometry;
         let norm = self.0.norm;
         with_float!(geometry.dtype, T => {
-                    let bias = norm.map(|_| call.input(2));
-        let addend = norm.filter(|norm| norm.residual).map(|_| call.input(3));
-                    let relu = norm.is_some_and(|norm| norm.relu);
-                    convolve::<T>(geometry, false, call, &Epilogue { scale: None, bias, addend, addend_scale: 1.0, relu });
-                });
+            let bias = norm.map(|_| call.input(2));
+            let addend = norm.filter(|norm| norm.residual).map(|_| call.input(3));
+            let relu = norm.is_some_and(|norm| norm.relu);
+            convolve::<T>(geometry, false, call, &Epilogue { scale: None, bias, addend, addend_scale: 1.0, relu });
+        });
     }
 }
 
 impl OnCpu for PackedInputGrad {
+    fn method(&self, isa: Isa) -> String {
+        method(&self.0.geometry, isa)
+    }
+
     fn scratch(&self, isa: Isa) -> Scratch {
         scratch(self.0.geometry, true, isa)
     }

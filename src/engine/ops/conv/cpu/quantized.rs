@@ -13,8 +13,8 @@ impl OnCpu for Quantize {
         let x = call.input::<f32>(0);
         let y = call.output::<u8>(0);
         parallel!(call, chunks(y, PIECE), |task, y, _| {
-            let factor = self.scale.step.recip();
-            let zero = self.scale.zero();
+            let factor = self.quantization.scale.recip();
+            let zero = self.quantization.zero();
             y.iter_mut().zip(&x[task * PIECE..]).for_each(|(y, x)| *y = to_byte(x * factor + zero));
         });
     }
@@ -25,26 +25,26 @@ impl OnCpu for Dequantize {
         let x = call.input::<u8>(0);
         let y = call.output::<f32>(0);
         parallel!(call, chunks(y, PIECE), |task, y, _| {
-            let step = self.scale.step;
-            let zero = self.scale.zero();
-            y.iter_mut().zip(&x[task * PIECE..]).for_each(|(y, &x)| *y = (f32::from(x) - zero) * step);
+            let scale = self.quantization.scale;
+            let zero = self.quantization.zero();
+            y.iter_mut().zip(&x[task * PIECE..]).for_each(|(y, &x)| *y = (f32::from(x) - zero) * scale);
         });
     }
 }
 
 impl OnCpu for PackQuantized {
     fn run(&self, call: &mut Call<'_>) {
-        let [filter, steps, affine, running] = std::array::from_fn(|index| call.input::<f32>(index));
+        let [filter, scales, affine, running] = std::array::from_fn(|index| call.input::<f32>(index));
         let columns = tile::columns(call.isa());
-        let [scales, biases] = [1, 2].map(|index| call.output::<f32>(index));
-        let Self { filters, length, scales: units } = *self;
-        let offset = units.offset();
-        scales.fill(0.0);
+        let [multipliers, biases] = [1, 2].map(|index| call.output::<f32>(index));
+        let Self { filters, length, quantization } = *self;
+        let offset = quantization.offset();
+        multipliers.fill(0.0);
         biases.fill(0.0);
         for k in 0..filters {
-            let (scale, shift) = frozen_scale_and_shift(affine, running, k);
-            scales[k] = units.input.step * steps[k] * scale / units.output.step;
-            biases[k] = shift / units.output.step + offset;
+            let (gain, shift) = frozen_scale_and_shift(affine, running, k);
+            multipliers[k] = quantization.input.scale * scales[k] * gain / quantization.output.scale;
+            biases[k] = shift / quantization.output.scale + offset;
         }
         let panels = chunks(call.output::<f32>(0), length / 4 * columns);
         parallel!(call, panels, |task, panel, _| {
@@ -57,11 +57,11 @@ impl OnCpu for PackQuantized {
                     #[inline(always)]
                     |k, words| {
                         let weights = &row(filter, first + k, length)[4 * stretch * STRETCH..];
-                        let step = steps[first + k];
+                        let scale = scales[first + k];
                         bytemuck::cast_slice_mut::<f32, i8>(words)
                             .iter_mut()
                             .zip(weights)
-                            .for_each(|(byte, &weight)| *byte = level(weight, step));
+                            .for_each(|(byte, &weight)| *byte = level(weight, scale));
                     },
                 );
             }
@@ -70,6 +70,10 @@ impl OnCpu for PackQuantized {
 }
 
 impl OnCpu for PackedQuantizedConv {
+    fn method(&self, isa: Isa) -> String {
+        format!("{isa} direct")
+    }
+
     fn scratch(&self, isa: Isa) -> Scratch {
         Direct::new(Window::new(self.0.geometry, false), isa).scratch()
     }
@@ -77,9 +81,9 @@ impl OnCpu for PackedQuantizedConv {
     fn run(&self, call: &mut Call<'_>) {
         let scale = Some(call.input(2));
         let bias = Some(call.input(3));
-        let addend = self.0.scales.residual.map(|_| call.input(4));
+        let addend = self.0.quantization.residual.map(|_| call.input(4));
         let epilogue =
-            Epilogue::<u8> { scale, bias, addend, addend_scale: self.0.scales.residual_factor(), relu: false };
+            Epilogue::<u8> { scale, bias, addend, addend_scale: self.0.quantization.residual_factor(), relu: false };
         Direct::new(Window::new(self.0.geometry, false), call.isa()).run(call, &epilogue);
     }
 }

@@ -71,7 +71,7 @@ impl Panels<'_> {
                 self.put(line, column, values[0], values[1]);
                 (r, s) = if s + 1 < kernel { (r, s + 1) } else { (r + 1, 0) };
                 channel = 0;
-                column = column + length;
+                column += length;
             }
         }
     }

@@ -5,6 +5,7 @@ use std::ops::{Add, Mul, Sub};
 
 pub const GROUP: usize = 8;
 
+/// The channels that are transformed together, which fill one vector.
 #[derive(Clone, Copy, Default)]
 pub struct Group(pub [f32; GROUP]);
 

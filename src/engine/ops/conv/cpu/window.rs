@@ -3,6 +3,7 @@
 use crate::engine::ops::conv::Geometry;
 use crate::engine::tensor::Element;
 
+/// A place in a batch of maps.
 #[derive(Clone, Copy)]
 pub struct Pixel {
     pub image: usize,
@@ -10,6 +11,7 @@ pub struct Pixel {
     pub x: usize,
 }
 
+/// The sides of one image's activations.
 #[derive(Clone, Copy)]
 pub struct Map {
     pub height: usize,
@@ -25,12 +27,13 @@ impl Map {
     }
 }
 
+/// A convolution seen from the map that it writes, in either direction.
 #[derive(Clone, Copy)]
 pub struct Window {
     pub geometry: Geometry,
     pub source: Map,
     pub target: Map,
-    /// From the convolution's output back to its input.
+    /// It runs from the convolution's output back to its input.
     pub backward: bool,
 }
 

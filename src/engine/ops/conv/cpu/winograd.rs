@@ -9,7 +9,7 @@ use super::transforms::{GROUP, Group, Minimal, Transforms, both_axes};
 use super::window::{Pixel, Window};
 use crate::engine::DType;
 use crate::engine::device::cpu::math::relu;
-use crate::engine::device::cpu::tile::{self, Finish, Kernels, ROWS, Segment, Tile};
+use crate::engine::device::cpu::tile::{self, Finish, MicroKernels, ROWS, Segment, Tile};
 use crate::engine::device::cpu::{Call, Isa, Scratch, Shared, carve, parallel, tasks};
 use crate::engine::ops::conv::Geometry;
 use crate::engine::tensor::Float;
@@ -35,6 +35,7 @@ pub fn tile_side(geometry: &Geometry, isa: Isa) -> Option<usize> {
     .filter(|_| fits && wide && in_f32)
 }
 
+/// One convolution, cut into patches, and those into rounds that fit the cache.
 pub struct Winograd {
     window: Window,
     side: usize,
@@ -154,7 +155,7 @@ impl Winograd {
     fn multiply(&self, call: &mut Call<'_>, patches: usize, transformed: &[f32], products: &mut [f32]) {
         let filter = call.input::<f32>(1);
         let products = Shared::new(products);
-        let kernels = Kernels::new(call.isa(), DType::F32);
+        let kernels = MicroKernels::new(call.isa(), DType::F32);
         let [depth, width] = self.row_lengths();
         let [source_stride, product_stride] = self.position_lengths();
         let columns = self.columns;

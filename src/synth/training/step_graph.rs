@@ -1,7 +1,7 @@
 //! The losses and the updates of each stage's training step, on tapes.
 
 use super::{Preset, Settings};
-use crate::engine::nn::{Mode, Optimizer, Parameter, Parameters, Step};
+use crate::engine::nn::{Mode, Optimizer, Parameter, Parameters, RecordedUpdate};
 use crate::engine::ops::penalty::{Goal, Penalty};
 use crate::engine::{DType, Device, Result, Spec, Tape, Tensor};
 use crate::synth::model::Network;
@@ -12,27 +12,37 @@ const FIDELITY_WEIGHT: f32 = 100.0;
 
 /// One program of a step.
 #[derive(Default)]
-pub struct Pass {
+pub struct Phase {
     pub tape: Tape,
     pub inputs: Vec<Tensor>,
-    pub updates: Vec<Step>,
+    pub updates: Vec<RecordedUpdate>,
     pub measures: Vec<(String, Tensor)>,
-    /// For each of the next pass's critics, a real view and a made one.
+    /// For each of the next phase's critics, a real view and a made one.
     pub views: Vec<Tensor>,
 }
 
-pub struct Lesson {
-    pub passes: Vec<Pass>,
-    /// The weights of every network, and the optimisers' moments.
-    pub tensors: Vec<Parameter>,
+/// One training step of a stage, as tapes.
+#[derive(Default)]
+pub struct StepGraph {
+    pub phases: Vec<Phase>,
+    /// The weights of every network, with those that only training has.
+    pub weights: Vec<Parameter>,
+    pub moments: Vec<Parameter>,
+}
+
+/// The two sides of adversarial training, each with an optimiser of its own.
+#[derive(Clone, Copy)]
+enum Networks {
+    Model,
+    Critics,
 }
 
 struct Recorder<'a> {
     model: &'a StageModel,
     settings: &'a Settings,
     dtype: DType,
-    pass: Pass,
-    lesson: Lesson,
+    phase: Phase,
+    graph: StepGraph,
 }
 
 /// Images, and the share of each pixel that a generator may change.
@@ -45,39 +55,43 @@ struct Domain {
 impl Recorder<'_> {
     fn input(&mut self, channels: usize) -> Tensor {
         let side = self.model.form.size;
-        let input = self.pass.tape.input(Spec::f32(&[self.settings.batch as usize, side, side, channels]));
-        self.pass.inputs.push(input);
+        let input = self.phase.tape.input(Spec::f32(&[self.settings.batch as usize, side, side, channels]));
+        self.phase.inputs.push(input);
         input
     }
 
     fn sum(&mut self, terms: &[(Tensor, f32)]) -> Result<Tensor> {
-        let tape = self.pass.tape.layer("loss");
+        let tape = self.phase.tape.layer("loss");
         let first = tape.convert(terms[0].0, terms[0].1, DType::F32)?;
         terms[1..].iter().try_fold(first, |total, &(term, weight)| tape.combine(total, term, [1.0, weight]))
     }
 
     fn measure(&mut self, name: &str, value: Tensor) -> Tensor {
-        self.pass.measures.push((name.into(), self.pass.tape.output(value)));
+        self.phase.measures.push((name.into(), self.phase.tape.output(value)));
         value
     }
 
-    fn minimise(&mut self, name: &str, loss: Tensor, parameters: &Parameters) -> Result<()> {
-        let optimizer = Optimizer::new(parameters, Settings::rule(self.model.stage), f32::INFINITY, |_| {
-            if name == "loss" { 1.0 } else { self.settings.critic_lr_scale.unwrap_or(1.0) as f32 }
-        })?;
+    /// Records an update of the `networks`, whose loss it measures.
+    fn minimise(&mut self, networks: Networks, loss: Tensor, parameters: &Parameters) -> Result<()> {
+        let (name, rate_scale) = match networks {
+            Networks::Model => ("loss", 1.0),
+            Networks::Critics => ("loss_critics", self.settings.critic_lr_scale.unwrap_or(1.0) as f32),
+        };
+        let optimizer = Optimizer::new(parameters, Settings::rule(self.model.stage), f32::INFINITY, |_| rate_scale)?;
         self.measure(name, loss);
-        self.pass.updates.push(optimizer.minimise(&mut self.pass.tape, loss)?);
-        self.lesson.tensors.extend(parameters.iter().cloned().chain(optimizer.moments()));
+        self.phase.updates.push(optimizer.minimise(&mut self.phase.tape, loss)?);
+        self.graph.weights.extend(parameters.iter().cloned());
+        self.graph.moments.extend(optimizer.moments());
         Ok(())
     }
 
     /// It takes images and masks.
     fn segmenter(&mut self, unet: &UNet) -> Result<()> {
         let [images, masks] = [3, 1].map(|channels| self.input(channels));
-        let tape = &mut self.pass.tape;
+        let tape = &mut self.phase.tape;
         let logits = unet.apply(tape, images, self.dtype, Mode::Training)?;
         let loss = tape.layer("loss").mean_penalty(Penalty::Logistic, logits, Goal::Each(masks), None)?;
-        self.minimise("loss", loss, &self.model.parameters)
+        self.minimise(Networks::Model, loss, &self.model.parameters)
     }
 
     /// Eqs. 2 and 3. It takes composites, masks and the real images. Both updates follow from one forward pass.
@@ -88,7 +102,7 @@ impl Recorder<'_> {
         let image_critic = ImageCritic::new(&mut critics, form)?;
         let domain_critic = DomainCritic::new(&mut critics, form)?;
         let [composites, masks, reals] = [3, 1, 3].map(|channels| self.input(channels));
-        let tape = &mut self.pass.tape;
+        let tape = &mut self.phase.tape;
         let made = generator
             .change(tape, composites, masks, dtype)
             .and_then(|change| tape.retouch(composites, change, masks))?;
@@ -101,7 +115,7 @@ impl Recorder<'_> {
         let mut critic_terms = Vec::new();
         for (name, [real, made]) in ["loss_adversarial", "loss_domain"].into_iter().zip(scores) {
             let mut loss = |penalty, scores, goal| {
-                self.pass.tape.layer("loss").mean_penalty(penalty, scores, Goal::All(goal), None)
+                self.phase.tape.layer("loss").mean_penalty(penalty, scores, Goal::All(goal), None)
             };
             critic_terms.extend([(loss(Penalty::Hinge, real, 1.0)?, 1.0), (loss(Penalty::Hinge, made, -1.0)?, 1.0)]);
             let fooling = loss(Penalty::Linear, made, 1.0)?;
@@ -109,8 +123,8 @@ impl Recorder<'_> {
         }
         let generator_loss = self.sum(&generator_terms)?;
         let critic_loss = self.sum(&critic_terms)?;
-        self.minimise("loss", generator_loss, &self.model.parameters)?;
-        self.minimise("loss_critics", critic_loss, &critics)
+        self.minimise(Networks::Model, generator_loss, &self.model.parameters)?;
+        self.minimise(Networks::Critics, critic_loss, &critics)
     }
 
     /// One LA-CycleGAN, whose first generator and critic are those towards the second domain. It gives its loss, and the
@@ -123,7 +137,7 @@ impl Recorder<'_> {
         domains: [Domain; 2],
     ) -> Result<[Tensor; 2]> {
         let dtype = self.dtype;
-        let tape = &mut self.pass.tape;
+        let tape = &mut self.phase.tape;
         // Real and made images are shown through one mask, so that its shape gives nothing away.
         let visible = tape.layer("view").weigh(domains[0].region, domains[1].region)?;
         let mut terms = [(); 3].map(|()| Vec::new());
@@ -143,7 +157,7 @@ impl Recorder<'_> {
                     1.0,
                 ));
             }
-            self.pass.views.extend(views.map(|view| tape.output(view)));
+            self.phase.views.extend(views.map(|view| tape.output(view)));
             translated.push(made);
         }
         let mut weighted = Vec::new();
@@ -156,7 +170,7 @@ impl Recorder<'_> {
         Ok([self.sum(&weighted)?, translated[0]])
     }
 
-    /// The first pass takes renders, their backgrounds and their ships, then real seas and their backgrounds, and real
+    /// The first phase takes renders, their backgrounds and their ships, then real seas and their backgrounds, and real
     /// ships and their masks. The foreground stage learns from what the background stage makes of the renders.
     fn aligner(&mut self, [background, foreground]: &[Translator; 2]) -> Result<()> {
         let form = self.model.form;
@@ -177,30 +191,31 @@ impl Recorder<'_> {
         let domains = [Domain { images: between.detach(), region: ships }, Domain { images: reals, region: masks }];
         let [second, _] = self.cycle("foreground", [foreground, &foreground_back?], &critics[2..], domains)?;
         let loss = self.sum(&[(first, 1.0), (second, 1.0)])?;
-        self.minimise("loss", loss, &generators)?;
-        self.lesson.passes.push(std::mem::take(&mut self.pass));
+        self.minimise(Networks::Model, loss, &generators)?;
+        self.graph.phases.push(std::mem::take(&mut self.phase));
 
         let mut terms = Vec::new();
         for (critic, goal) in critics.iter().flat_map(|critic| [(critic, 1.0), (critic, 0.0)]) {
             let view = self.input(4);
-            terms.push((critic.loss(&mut self.pass.tape, view, goal, self.dtype)?, 0.5));
+            terms.push((critic.loss(&mut self.phase.tape, view, goal, self.dtype)?, 0.5));
         }
         let loss = self.sum(&terms)?;
-        self.minimise("loss_critics", loss, &critic_parameters)
+        self.minimise(Networks::Critics, loss, &critic_parameters)
     }
 }
 
-impl Lesson {
+impl StepGraph {
+    /// Records one step of the model's stage.
     pub fn record(model: &StageModel, settings: &Settings, dtype: DType) -> Result<Self> {
-        let lesson = Self { passes: Vec::new(), tensors: Vec::new() };
-        let mut recorder = Recorder { model, settings, dtype, pass: Pass::default(), lesson };
+        let graph = Self::default();
+        let mut recorder = Recorder { model, settings, dtype, phase: Phase::default(), graph };
         match &model.network {
             Network::Segmenter(unet) => recorder.segmenter(unet),
             Network::Aligner(generators) => recorder.aligner(generators),
             Network::Harmonizer(generator) => recorder.harmonizer(generator),
         }?;
-        recorder.lesson.passes.push(recorder.pass);
-        Ok(recorder.lesson)
+        recorder.graph.phases.push(recorder.phase);
+        Ok(recorder.graph)
     }
 }
 
@@ -211,8 +226,8 @@ pub fn tapes(stage: Stage, preset: Preset, dtype: DType, batch: Option<usize>) -
     let model = StageModel::blank(stage, settings.form(), &Device::cpu(1)?)?;
     let mut tapes: Vec<Tape> = model.record(dtype)?.into_iter().map(|(tape, _)| tape).collect();
     if dtype != DType::F16 {
-        let passes = Lesson::record(&model, &settings, dtype)?.passes;
-        tapes.extend(passes.into_iter().map(|pass| pass.tape));
+        let phases = StepGraph::record(&model, &settings, dtype)?.phases;
+        tapes.extend(phases.into_iter().map(|phase| phase.tape));
     }
     Ok(tapes)
 }

@@ -8,10 +8,19 @@ use crate::{Error, Result};
 
 const PASSED: &str = "passed";
 
+/// Where a model runs. It parses from the text of `--device`.
+///
+/// ```
+/// assert_eq!("cuda:1".parse(), Ok(c2net::DeviceChoice::Cuda(1)));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[warn(missing_docs)]
 pub enum DeviceChoice {
+    /// The first GPU if it passes a self-test, and otherwise the CPU.
     Auto,
+    /// The CPU, even where there is a GPU.
     Cpu,
+    /// The GPU of this number. It never falls back to the CPU.
     Cuda(usize),
 }
 
@@ -32,6 +41,7 @@ impl std::str::FromStr for DeviceChoice {
     }
 }
 
+/// The device that a choice came to.
 pub struct Chosen {
     pub device: Device,
     /// Why `auto` did not take the GPU of a machine that has a driver.
@@ -54,6 +64,8 @@ impl Kernels {
 }
 
 impl DeviceChoice {
+    /// Opens the chosen device. `cpu` is the one to use if that is no GPU.
+    #[doc(hidden)]
     pub fn open(self, cpu: Device, options: CudaOptions, kernels: Kernels) -> Result<Chosen> {
         let kernels = if options.convolutions == Convolutions::Cudnn { Kernels::Cudnn } else { kernels };
         let (device, passed_over) = match self {

@@ -2,22 +2,24 @@
 
 use crate::Result;
 use crate::engine::device::cpu::math::dot;
-use crate::models::{Calibration, Model};
+use crate::models::{Calibration, Classifier};
 
 /// With fewer held-out images, a calibration would be noise.
 pub const LEAST_TO_CALIBRATE: usize = 20;
 /// The share of known ships whose novelty is under the threshold.
 const KNOWN_SHARE: f64 = 0.95;
 
+/// Turns a model's raw outputs into probabilities and a novelty.
 #[derive(Clone)]
-pub struct Judge {
+pub struct Scorer {
     calibration: Option<Calibration>,
     /// Of unit length. A linear head has none.
     proxies: Vec<Vec<f32>>,
 }
 
+/// The likeliest class of one image, and how unlike every class it is.
 #[derive(Clone, Copy, Debug)]
-pub struct Verdict {
+pub struct Prediction {
     pub class: usize,
     pub novelty: f32,
     /// `None` for a model that has not been calibrated.
@@ -37,8 +39,8 @@ pub fn best(scores: &[f32]) -> usize {
     (0..scores.len()).rev().max_by(|&a, &b| scores[a].total_cmp(&scores[b])).unwrap_or(0)
 }
 
-impl Judge {
-    pub fn of(model: &Model) -> Result<Self> {
+impl Scorer {
+    pub fn of(model: &Classifier) -> Result<Self> {
         let unit = |proxy: &[f32]| proxy.iter().map(|value| value / dot(proxy, proxy).sqrt().max(1e-12)).collect();
         let proxies = model.proxies()?.chunks_exact(model.embedding_length()).map(unit).collect();
         Ok(Self { calibration: model.architecture().calibration, proxies })
@@ -57,13 +59,13 @@ impl Judge {
     }
 
     /// Fills `probabilities`, and allocates nothing.
-    pub fn judge(&self, logits: &[f32], embedding: &[f32], probabilities: &mut [f32]) -> Verdict {
+    pub fn score(&self, logits: &[f32], embedding: &[f32], probabilities: &mut [f32]) -> Prediction {
         softmax(logits, self.temperature(), probabilities);
         let class = best(logits);
         let length = dot(embedding, embedding).sqrt().max(1e-12);
         let nearest = self.proxies.iter().map(|proxy| dot(proxy, embedding) / length).reduce(f32::max);
         let novelty = (1.0 - nearest.unwrap_or(probabilities[class])).clamp(0.0, 1.0);
-        Verdict {
+        Prediction {
             class,
             novelty,
             is_novel: self.calibration.map(|calibration| novelty > calibration.novelty_threshold),
@@ -77,10 +79,10 @@ impl Judge {
         }
         let classes = logits.len() / labels.len();
         let temperature = best_temperature(logits, labels);
-        let judge = Self { calibration: Some(Calibration { temperature, novelty_threshold: 0.0 }), ..self };
+        let scorer = Self { calibration: Some(Calibration { temperature, novelty_threshold: 0.0 }), ..self };
         let rows = logits.chunks_exact(classes).zip(embeddings.chunks_exact(embeddings.len() / labels.len()));
         let mut novelties: Vec<f32> =
-            rows.map(|(logits, embedding)| judge.judge(logits, embedding, &mut vec![0.0; classes]).novelty).collect();
+            rows.map(|(logits, embedding)| scorer.score(logits, embedding, &mut vec![0.0; classes]).novelty).collect();
         novelties.sort_by(f32::total_cmp);
         Some(Calibration {
             temperature,
@@ -135,16 +137,17 @@ mod tests {
 
     #[test]
     fn one_known_ship_in_twenty_is_over_the_threshold() {
-        let judge = Judge { calibration: None, proxies: vec![vec![1.0, 0.0]] };
+        let scorer = Scorer { calibration: None, proxies: vec![vec![1.0, 0.0]] };
         let embeddings: Vec<[f32; 2]> = (0..100).map(|index| [1.0, index as f32 / 50.0]).collect();
-        let calibration = judge.clone().calibrate(&[3.0, 0.0].repeat(100), embeddings.as_flattened(), &[0; 100]);
+        let calibration = scorer.clone().calibrate(&[3.0, 0.0].repeat(100), embeddings.as_flattened(), &[0; 100]);
         assert!(
-            calibration.unwrap().temperature > 0.3 && judge.clone().calibrate(&[3.0, 0.0], &[1.0, 0.0], &[0]).is_none()
+            calibration.unwrap().temperature > 0.3
+                && scorer.clone().calibrate(&[3.0, 0.0], &[1.0, 0.0], &[0]).is_none()
         );
-        let judge = Judge { calibration, ..judge };
+        let scorer = Scorer { calibration, ..scorer };
         let novel = embeddings
             .iter()
-            .filter(|embedding| judge.judge(&[3.0, 0.0], *embedding, &mut [0.0; 2]).is_novel == Some(true));
+            .filter(|embedding| scorer.score(&[3.0, 0.0], *embedding, &mut [0.0; 2]).is_novel == Some(true));
         assert_eq!(novel.count(), 5);
     }
 }

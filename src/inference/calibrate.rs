@@ -1,8 +1,8 @@
-//! Finds the steps at which a model's activations lose least as bytes.
+//! Finds the scales at which a model's activations lose least as bytes.
 
 use crate::Result;
 use crate::engine::{DType, Program, Spec, Tape};
-use crate::models::{ActivationSteps, Model, NORMALISATION};
+use crate::models::{ActivationScales, Classifier, NORMALISATION};
 
 /// A magnitude's bin is its exponent and the first six bits of its fraction.
 const DROPPED_BITS: u32 = 17;
@@ -18,8 +18,8 @@ impl Histogram {
         values.iter().for_each(|value| self.0[(value.abs().to_bits() >> DROPPED_BITS) as usize] += 1);
     }
 
-    /// The step with the least squared error, from rounding and from clipping at `levels` of them.
-    fn best_step(&self, levels: f64) -> f32 {
+    /// The scale with the least squared error, from rounding and from clipping at `levels` of them.
+    fn best_scale(&self, levels: f64) -> f32 {
         let middle = |bin: usize| f64::from(f32::from_bits((2 * bin as u32 + 1) << (DROPPED_BITS - 1)));
         let filled = self.0.iter().enumerate().filter(|&(_, &count)| count > 0);
         let bins: Vec<(f64, f64)> = filled.map(|(bin, &count)| (middle(bin), count as f64)).collect();
@@ -30,13 +30,13 @@ impl Histogram {
         };
         let best =
             bins.iter().rev().take(512).map(|&(limit, _)| (error(limit), limit)).min_by(|a, b| a.0.total_cmp(&b.0));
-        // A layer that only ever gave zeros can have any step.
+        // A layer that only ever gave zeros can have any scale.
         (best.map_or(0.0, |(_, limit)| limit / levels) as f32).max(1e-6)
     }
 }
 
 /// Runs the backbone in f32 on each letterboxed chip.
-pub fn calibrate(model: &Model, chips: impl Iterator<Item = Result<Vec<u8>>>) -> Result<ActivationSteps> {
+pub fn calibrate(model: &Classifier, chips: impl Iterator<Item = Result<Vec<u8>>>) -> Result<ActivationScales> {
     let mut tape = Tape::new();
     let size = model.architecture().size;
     let pixels = tape.input(Spec::new(DType::U8, &[1, size, size, 3]));
@@ -60,7 +60,7 @@ pub fn calibrate(model: &Model, chips: impl Iterator<Item = Result<Vec<u8>>>) ->
     Ok(layers
         .into_iter()
         .map(|(_, activation, histogram)| {
-            (activation.layer, histogram.best_step(if activation.signed { 127.0 } else { 255.0 }))
+            (activation.layer, histogram.best_scale(if activation.signed { 127.0 } else { 255.0 }))
         })
         .collect())
 }
@@ -73,8 +73,8 @@ mod tests {
     fn a_lone_outlier_is_clipped_and_an_even_spread_is_not() {
         let mut histogram = Histogram::new();
         histogram.add(&(0..4_000_000).map(|index| index as f32 / 4e6).collect::<Vec<_>>());
-        assert!((0.98..1.01).contains(&(255.0 * histogram.best_step(255.0))));
+        assert!((0.98..1.01).contains(&(255.0 * histogram.best_scale(255.0))));
         histogram.add(&[3.0]);
-        assert!(255.0 * histogram.best_step(255.0) < 1.01);
+        assert!(255.0 * histogram.best_scale(255.0) < 1.01);
     }
 }

@@ -4,7 +4,7 @@ use super::listing::{Item, Listing};
 use super::render::{Class, Look, POSES, Renders};
 use super::sheet::{masked_thumbnail, write_png, write_sheet};
 use super::training::{Material, Settings, train};
-use super::{Chip, Runner, Stage};
+use super::{Chip, Stage, StageRunner};
 use crate::data::Reading;
 use crate::data::spread;
 use crate::engine::Device;
@@ -26,7 +26,7 @@ const RENDERS: [u64; 2] = [20, 20_000];
 const MESHES_PREFIX: &str = "meshes-";
 
 /// What every stage of one command shares.
-pub struct Workshop<'a> {
+pub struct StageTrainer<'a> {
     pub device: &'a Device,
     /// The settings that the user gave, by the names in [`Settings`].
     pub given: &'a toml::Table,
@@ -52,14 +52,14 @@ fn masked_listing(folder: &Path, reading: Reading) -> Result<Listing> {
     Ok(listing)
 }
 
-/// Of [`Workshop::renders`], those that are not of the fleet.
+/// Of [`StageTrainer::renders`], those that are not of the fleet.
 pub(super) fn of_meshes(renders: Listing) -> Vec<Item> {
     let class = |item: &Item| Some(item.image.parent()?.file_name()?.to_str()?.to_owned());
     renders.train.into_iter().filter(|item| class(item).is_some_and(|class| class.starts_with(MESHES_PREFIX))).collect()
 }
 
-impl Workshop<'_> {
-    /// Those of the run in `out`, or of a new one there.
+impl StageTrainer<'_> {
+    /// The settings of the run in `out`, or of a new one there.
     pub(super) fn settings(&self, stage: Stage, out: &Path) -> Result<Settings> {
         RunFolder::check(out, self.resume)?;
         match out.join(CONFIG) {
@@ -68,9 +68,9 @@ impl Workshop<'_> {
         }
     }
 
-    pub(super) fn load(&self, path: &Path, stage: Stage) -> Result<Runner> {
+    pub(super) fn load(&self, path: &Path, stage: Stage) -> Result<StageRunner> {
         let precision = self.given.get("precision").and_then(|value| value.clone().try_into().ok());
-        Runner::load(path, stage, self.device, precision.unwrap_or(Precision::Auto))
+        StageRunner::load(path, stage, self.device, precision.unwrap_or(Precision::Auto))
     }
 
     /// Trains in `out` unless that is done. `None` if it was stopped.
@@ -79,10 +79,10 @@ impl Workshop<'_> {
         stage: Stage,
         out: &Path,
         material: impl FnOnce() -> Result<Option<Material<'a>>>,
-    ) -> Result<Option<Runner>> {
+    ) -> Result<Option<StageRunner>> {
         if !out.join(MODEL).exists() {
             let Some(material) = material()? else { return Ok(None) };
-            if train(&Workshop { resume: true, ..*self }, stage, material, out)? == Ending::Interrupted {
+            if train(&StageTrainer { resume: true, ..*self }, stage, material, out)? == Ending::Interrupted {
                 return Ok(None);
             }
         }

@@ -1,15 +1,18 @@
 //! The solids that the built-in fleet is made of. Distances are in ship lengths, and heights are above the deck.
 
-use super::ship::{Face, Ship, linear};
+use super::face::{Face, linear};
+use super::ship::Ship;
 use glam::{Vec2, Vec3, vec2, vec3};
 use std::f32::consts::{FRAC_PI_2, TAU};
 
+/// A colour, as it would be stored in a picture.
 pub type Paint = [u8; 3];
 
 const ROUND: usize = 12;
 /// How far paint stands above what it is on.
 const COAT: f32 = 2e-4;
 
+/// The proportions and the colours of a hull.
 pub struct Hull {
     pub beam: f32,
     pub depth: f32,
@@ -19,7 +22,8 @@ pub struct Hull {
     pub deck: Paint,
 }
 
-pub struct Yard(Ship);
+/// A ship that solids are being added to.
+pub struct ShipBuilder(Ship);
 
 /// The middles of `count` equal parts of a span.
 pub fn spaced([from, to]: [f32; 2], count: usize) -> impl Iterator<Item = f32> {
@@ -30,7 +34,7 @@ fn spoke(index: usize) -> Vec2 {
     Vec2::from_angle(TAU * index as f32 / ROUND as f32)
 }
 
-impl Yard {
+impl ShipBuilder {
     fn empty(beam: f32, deck: f32) -> Self {
         Self(Ship { faces: Vec::new(), textures: Vec::new(), beam, deck })
     }

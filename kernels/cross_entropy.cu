@@ -21,6 +21,7 @@ KERNEL(512) forward(const float* logits, const unsigned* labels, float* loss, in
     if (threadIdx.x == 0) *loss = sum / rows;
 }
 
+// dlogits = (softmax(logits) - target) * dloss / rows.
 KERNEL(256) backward(const float* logits, const unsigned* labels, const float* dloss, float* dlogits, int rows, int classes, float smoothing) {
     await_inputs();
     GRID_WARPS(n, rows) {

@@ -1,10 +1,10 @@
 //! Made-up inputs, and the measure by which two devices' answers to them are compared.
 
-use super::{Session, SessionOptions};
+use super::{Runner, RunnerOptions};
 use crate::Result;
 use crate::engine::random::Stream;
 use crate::engine::{DType, Device};
-use crate::models::{Architecture, Model, Precision};
+use crate::models::{Architecture, Classifier, Precision};
 
 /// Letterboxed chips of coloured blocks under noise, each unlike the others.
 pub fn chips(count: usize, size: usize, seed: u64) -> Vec<u8> {
@@ -18,32 +18,31 @@ pub fn chips(count: usize, size: usize, seed: u64) -> Vec<u8> {
 }
 
 /// A patterned model that can run at `precision`. For int8 it is calibrated on made-up chips, on the CPU, so that
-/// every device gets the same steps and a card needs no cuDNN.
-pub fn model(architecture: Architecture, device: &Device, precision: Precision) -> Result<Model> {
-    let model = Model::patterned(architecture.clone(), device, 0)?;
+/// every device gets the same scales and a card needs no cuDNN.
+pub fn model(architecture: Architecture, device: &Device, precision: Precision) -> Result<Classifier> {
+    let model = Classifier::patterned(architecture.clone(), device, 0)?;
     if precision != Precision::Int8 {
         return Ok(model);
     }
     let chips = (0..4).map(|seed| Ok(chips(1, model.architecture().size, seed)));
-    let steps = if device.is_cuda() {
-        let cpu = Device::cpu(std::thread::available_parallelism().map_or(1, usize::from))?;
-        super::calibrate(&Model::patterned(architecture, &cpu, 0)?, chips)
+    let scales = if device.is_cuda() {
+        let cpu = Device::cpu(crate::engine::device::cpu::cores())?;
+        super::calibrate(&Classifier::patterned(architecture, &cpu, 0)?, chips)
     } else {
         super::calibrate(&model, chips)
     }?;
-    model.quantized(steps)
+    model.quantized(scales)
 }
 
 /// The logits of a patterned model on made-up chips.
 pub fn logits(architecture: &Architecture, device: &Device, precision: Precision, batch: usize) -> Result<Vec<f32>> {
     let model = model(architecture.clone(), device, precision)?;
-    let mut session = Session::for_whole_batches(
-        &model,
-        SessionOptions { precision, max_batch: batch, ..SessionOptions::default() },
-    )?;
-    // On CUDA the first replay launches kernels one by one, and the second is a graph whose upload overlapped the first.
+    let options =
+        RunnerOptions { precision, max_batch: batch, only_max_batch: true, ..RunnerOptions::for_device(device) };
+    let mut runner = Runner::new(&model, options)?;
+    // On CUDA the first replay launches kernels one by one, and the second is a graph.
     let mut logits = vec![0.0; 2 * batch * architecture.classes.len()];
-    session.classify(&chips(2 * batch, architecture.size, 1), &mut logits)?;
+    runner.classify(&chips(2 * batch, architecture.size, 1), &mut logits)?;
     Ok(logits)
 }
 

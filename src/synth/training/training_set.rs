@@ -10,13 +10,14 @@ use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 use std::ops::Range;
 
-/// A larger stock is decoded again for each use.
+/// A larger set is decoded again for each use.
 const MOST_KEPT_BYTES: usize = 1 << 30;
 
 /// A canvas, and that of its truth if it is a composite.
 pub type Entry = (Canvas, Option<Canvas>);
 
-pub struct Stock {
+/// A list of items, whose canvases are kept in memory if they fit.
+pub struct TrainingSet {
     pub items: Vec<Item>,
     side: usize,
     kept: Vec<Option<Entry>>,
@@ -29,7 +30,7 @@ fn load(item: &Item, side: usize) -> Result<Entry> {
     Ok((Canvas::of(&chip, side), item.read_truth(&chip)?.map(|truth| Canvas::of(&truth, side))))
 }
 
-impl Stock {
+impl TrainingSet {
     /// It reads every item, and fails with all that are unreadable. Those whose mask is not `wanted` are left out.
     pub fn new(items: &[Item], side: usize, wanted: fn(&Canvas) -> bool, progress: &dyn Progress) -> Result<Self> {
         let keeps = items.iter().map(|item| 16 * side * side * (1 + usize::from(item.truth.is_some()))).sum::<usize>()

@@ -1,9 +1,9 @@
-//! How an op says what to launch. A recipe is plain data, with no addresses in it, so it can be made without a GPU.
+//! How an op says what to launch. A plan is plain data, with no addresses in it, so it can be made without a GPU.
 
 use super::cudnn::{Convolution, Plan, Planner};
 use super::tiles::Tile;
 use super::units::Unit;
-use super::{Cuda, TensorMap};
+use super::{Arg, Arguments, Cuda, declarations};
 use crate::engine::{DType, Result};
 use std::sync::Arc;
 
@@ -16,36 +16,8 @@ const MAX_BLOCKS_DOWN: usize = 65_535;
 
 /// An op's code for CUDA.
 pub trait OnCuda {
-    fn launches(&self, recipe: &mut Recipe<'_>) -> Result<()>;
-}
-
-#[derive(Clone, Debug)]
-pub enum Arg {
-    Input(usize),
-    /// An input that the kernel reads before its wait. It then starts early only if the program never writes that input.
-    Weights(usize),
-    Output(usize),
-    /// Bytes into the op's scratch.
-    Scratch(usize),
-    Null,
-    /// A pointer to these, in device memory, eight bytes each.
-    Table(Vec<Arg>),
-    Int(usize),
-    Float(f32),
-    /// A structure of pointers, numbers and other structures, passed by value.
-    Struct(Vec<Arg>),
-    TensorMap(TensorMap),
-}
-
-impl Arg {
-    pub fn flag(set: bool) -> Self {
-        Self::Int(set.into())
-    }
-
-    /// Null unless `present`.
-    pub fn when(self, present: bool) -> Self {
-        if present { self } else { Self::Null }
-    }
+    /// Adds the op's work to the plan, in order.
+    fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()>;
 }
 
 /// One of the compiled forms of a kernel: its element type, and the elements that a thread moves at once.
@@ -85,12 +57,12 @@ impl Grid {
         Self { across: count, in_threads: false, down: 1, shared_bytes: 0, shared_floats_per_thread: 0 }
     }
 
-    /// For a `GRID_THREADS` loop.
+    /// Covers a `GRID_THREADS` loop of this length.
     pub fn threads(count: usize) -> Self {
         Self { in_threads: true, ..Self::blocks(count.clamp(1, MAX_THREADS)) }
     }
 
-    /// For a `GRID_WARPS` loop.
+    /// Covers a `GRID_WARPS` loop of this length.
     pub fn warps(count: usize) -> Self {
         Self::threads(32 * count)
     }
@@ -121,16 +93,19 @@ impl Grid {
     }
 }
 
+/// One launch of a kernel of ours.
 pub struct Launch {
     pub(super) unit: Unit<'static>,
     /// As profilers show it: `c2net::<file>::<variant>::<kernel>`.
     pub(super) name: String,
     pub(super) grid: Grid,
-    pub(super) arguments: Vec<Arg>,
+    /// They are in the order of the kernel's parameters.
+    pub(super) arguments: Arguments,
     /// Whether it is worth launching while the kernel before it runs, if it is able to wait for that one.
     pub(super) may_start_early: bool,
 }
 
+/// One thing that an op puts on the stream.
 pub enum Work {
     Kernel(Launch),
     /// `tensors` are in the order of [`Convolution::roles`].
@@ -141,19 +116,20 @@ pub enum Work {
     },
 }
 
-/// What plans a recipe's convolutions.
+/// What plans a launch plan's convolutions.
 enum Site<'a> {
     Card(&'a Cuda),
     Description(&'a Planner),
 }
 
-pub struct Recipe<'a> {
+/// All that one op puts on the stream, and the working memory for it.
+pub struct LaunchPlan<'a> {
     site: Site<'a>,
     pub work: Vec<Work>,
     pub scratch_bytes: usize,
 }
 
-impl<'a> Recipe<'a> {
+impl<'a> LaunchPlan<'a> {
     /// The card's context is current.
     pub(super) fn for_card(op: &dyn OnCuda, cuda: &'a Cuda) -> Result<Self> {
         Self::of(op, Site::Card(cuda))
@@ -165,9 +141,9 @@ impl<'a> Recipe<'a> {
     }
 
     fn of(op: &dyn OnCuda, site: Site<'a>) -> Result<Self> {
-        let mut recipe = Self { site, work: Vec::new(), scratch_bytes: 0 };
-        op.launches(&mut recipe)?;
-        Ok(recipe)
+        let mut plan = Self { site, work: Vec::new(), scratch_bytes: 0 };
+        op.launches(&mut plan)?;
+        Ok(plan)
     }
 
     /// Memory that lasts for this op's launches.
@@ -177,31 +153,25 @@ impl<'a> Recipe<'a> {
         Arg::Scratch(offset)
     }
 
-    /// `name` is `<file>::<kernel>`.
-    pub fn launch(
-        &mut self,
-        name: &'static str,
-        variant: Variant,
-        grid: Grid,
-        arguments: impl IntoIterator<Item = Arg>,
-    ) {
+    /// Adds a launch of the kernel `name`, which is `<file>::<kernel>`.
+    pub fn launch(&mut self, name: &'static str, variant: Variant, grid: Grid, arguments: Arguments) {
         let (family, kernel) = name.split_once("::").unwrap_or_default();
         self.work.push(Work::Kernel(Launch {
             unit: Unit { family, tile: None },
             name: format!("c2net::{family}::{}x{}::{kernel}", variant.dtype, variant.pack),
             grid,
-            arguments: arguments.into_iter().collect(),
+            arguments: arranged(arguments, family, kernel),
             may_start_early: true,
         }));
     }
 
-    /// The tile brings its own shared memory.
-    pub fn launch_tile(&mut self, tile: Tile, grid: Grid, arguments: Vec<Arg>, may_start_early: bool) {
+    /// Adds a launch of a tile's kernel. The tile brings its own shared memory.
+    pub fn launch_tile(&mut self, tile: Tile, grid: Grid, arguments: Arguments, may_start_early: bool) {
         self.work.push(Work::Kernel(Launch {
             unit: Unit::of_tile(tile),
             name: format!("c2net::{tile}::{}", tile.kernel()),
             grid: Grid { shared_bytes: tile.shared_bytes(), ..grid },
-            arguments,
+            arguments: arranged(arguments, tile.family(), tile.kernel()),
             may_start_early,
         }));
     }
@@ -218,8 +188,22 @@ impl<'a> Recipe<'a> {
         Ok(true)
     }
 
+    /// Adds a convolution of cuDNN's. `tensors` are in the order of [`Convolution::roles`].
     pub fn convolve(&mut self, convolution: Convolution, tensors: &[Arg]) -> Result<()> {
-        let unplanned = || crate::engine::Error::Device(format!("cuDNN has no plan for {convolution:?}"));
-        self.try_convolve(convolution, tensors)?.then_some(()).ok_or_else(unplanned)
+        if !self.try_convolve(convolution, tensors)? {
+            return Err(crate::engine::Error::Device(format!("cuDNN has no plan for {convolution:?}")));
+        }
+        Ok(())
     }
+}
+
+/// A mismatch depends on nothing but our own sources, and the case table launches every kernel, so it is a panic.
+fn arranged(mut arguments: Arguments, family: &str, kernel: &str) -> Arguments {
+    let Some(parameters) = declarations::parameters(family, kernel) else {
+        panic!("kernels/{family}.cu has no kernel {kernel}");
+    };
+    if let Err(mismatch) = arguments.arrange(&parameters, family) {
+        panic!("{family}::{kernel} {mismatch}");
+    }
+    arguments
 }
