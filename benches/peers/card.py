@@ -32,6 +32,8 @@ LATENCIES = [
     ("on the card", "f16", 16, 0.53),
     ("on the card", "f16", 256, 6.5),
     ("on the card", "int8", 256, 4.2),
+    ("host to host", "f16", 256, 6.5 + 2),
+    ("host frame", "f16", 8, 1.0),
 ]
 # Name, options, and the speed-up that is aimed for: over PyTorch's fastest mode, or for the head over its eager one.
 COMPARISONS = [
@@ -40,6 +42,8 @@ COMPARISONS = [
     ("batch 256", ["--precision", "f16", "--batch", "256"], 1.6),
     ("head", ["--work", "head", "--precision", "bf16", "--batch", "16", "--peers", "pytorch"], 5.0),
 ]
+FILES_A_SECOND = 25_000
+TTA_SECONDS = 1.6
 # What is large enough for its share of the bandwidth to mean something.
 LARGE_BYTES = 64 << 20
 
@@ -153,6 +157,12 @@ def plan(args: argparse.Namespace, folder: Path) -> tuple[list[Stage], list[Stag
         timing = ["--warmup", "0.3", "--duration", "0.7", "--format", "json"]
         return Stage(name, [bench, "run", *sweep, *options, *small, *device, *timing], 60)
 
+    def way_in(name: str, *options: str) -> Stage:
+        precision = ["--precision", "f16" if on_card else "f32"]
+        return Stage(
+            name, [bench, "run", *options, *precision, *small, *device, "--duration", "1", "--format", "json"], 40
+        )
+
     def compare(options: list[str]) -> list[str]:
         peers = "pytorch,pytorch-compile," + ("pytorch-graph,tensorrt" if on_card else "onnxruntime,openvino")
         rehearsal = (
@@ -172,9 +182,16 @@ def plan(args: argparse.Namespace, folder: Path) -> tuple[list[Stage], list[Stag
     timed = [
         latency("on the card", "--no-transfers"),
         latency("host to host"),
+        way_in("host frame", "--frames", "3840x2160", "--boxes", "8", "--box-size", "800x480"),
         profile("batch 1", "--precision", "f16" if on_card else "f32"),
         profile("training", "--train", "--batch", "16"),
     ]
+    if args.chips:
+        timed.append(way_in("JPEG files", "--images", str(args.chips), "--batch", "64"))
+    if args.chips and args.model:
+        command = [str(args.bin / "c2net"), "eval", str(args.model), str(args.chips), "--tta", "--json", *device]
+        # The first run checks the tiles on this card, and the second is the one that counts.
+        timed += [Stage(name, command, 40) for name in ("first eval --tta", "eval --tta")]
     timed += [Stage(f"peers {name}", compare(options), 100) for name, options, _ in COMPARISONS]
     compiles = [
         [*compare(options), "--peers", "pytorch-compile,pytorch-graph", "--rounds", "0"]
@@ -188,10 +205,16 @@ def summary(stages: dict[str, dict[str, Any]], on_card: bool) -> str:
     lines = [f"{name:18} {record['status']:32} {record.get('seconds', 0):5.0f} s" for name, record in stages.items()]
     for stage, precision, batch, most in LATENCIES if on_card else []:
         for row in stages[stage].get("results", {}).get("rows", []):
-            if (row["precision"], row["batch"]) == (precision, batch):
+            if (row["precision"], row["batch"]) == (precision, batch) and row["input"] != "device frame":
                 took = row["latency_ms"]["p50"]
                 verdict = f"the H100's target of {most} is {'met' if took <= most else 'MISSED'}"
                 lines.append(f"batch {batch}, {precision}, {stage}: {took:.3f} ms; {verdict}")
+    for row in stages.get("JPEG files", {}).get("results", {}).get("rows", []):
+        lines.append(f"JPEG files: {row['images_per_second']:.0f} a second; the H100's target is {FILES_A_SECOND}")
+    if stages.get("eval --tta", {}).get("status") == "passed":
+        lines.append(
+            f"eval --tta: {stages['eval --tta']['seconds']} s; for 825 chips the H100's target is {TTA_SECONDS}"
+        )
     for name, _, target in COMPARISONS:
         results = stages[f"peers {name}"].get("results", {})
         speedups = results.get("speedup", {})
@@ -213,6 +236,10 @@ def main() -> None:
     parser.add_argument(
         "--sanitizer", default=shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
     )
+    parser.add_argument(
+        "--chips", type=Path, help="class folders of JPEG files, such as FGSC-23/test, to time decoding"
+    )
+    parser.add_argument("--model", type=Path, help="a model of those classes, to time eval --tta")
     parser.add_argument("--seconds", type=float, default=570, help="for everything")
     args = parser.parse_args()
     started, args.bin = time.monotonic(), args.bin.resolve()

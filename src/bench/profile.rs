@@ -35,6 +35,15 @@ impl TimedStep {
     pub fn kernel_names(&self) -> String {
         self.info.kernels.iter().map(|kernel| kernel.name.trim_start_matches("c2net::")).collect::<Vec<_>>().join(" + ")
     }
+
+    /// The same in short: of our kernels, only each file and its variant or tile.
+    pub fn method(&self) -> String {
+        let unit = |name: &'_ str| Some(name.strip_prefix("c2net::")?.rsplit_once("::")?.0.to_owned());
+        let mut names: Vec<String> =
+            self.info.kernels.iter().map(|kernel| unit(&kernel.name).unwrap_or_else(|| kernel.name.clone())).collect();
+        names.dedup();
+        names.join(" + ")
+    }
 }
 
 /// One replay, step by step.

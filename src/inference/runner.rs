@@ -265,7 +265,8 @@ impl Runner {
 
     /// Runs every batch size, so that the memory is touched and a card's graphs are captured.
     pub(crate) fn warm_up(&mut self) -> Result<()> {
-        // On the CPU the largest batch touches all the memory that the others use.
+        self.program.map_arena()?;
+        // On the CPU the largest batch reads all the weights that the others do.
         let (tapes, replays) = if self.device.is_cuda() { (self.tapes.len(), 2) } else { (1, 1) };
         for tape in (0..tapes).flat_map(|tape| std::iter::repeat_n(tape, replays)) {
             self.next.set_chips(self.tapes[tape].batch);

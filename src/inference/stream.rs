@@ -1,11 +1,10 @@
 //! Keeping a runner fed: other threads decode into the next batches while one runs.
 
 use super::{Batch, Outputs, Runner, best};
-use crate::data::{ModelReadings, Prefetch, Sample, read_chips};
+use crate::data::{Origin, Prefetch, Sample, SampleReader};
 use crate::progress::{Progress, Unit};
 use crate::{Error, Result};
 use rayon::prelude::*;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, channel, sync_channel};
@@ -104,52 +103,58 @@ impl Runner {
         }
     }
 
-    /// Gives `take` the results of each sample, in order. It fails with every unreadable image.
+    /// Gives `take` the results of each sample that the reader does not skip, in order, and returns where every sample
+    /// comes from. It fails with every unreadable image.
     pub fn run_samples(
         &mut self,
         samples: &[Sample],
-        readings: &ModelReadings,
+        reader: &SampleReader,
         task: &str,
         progress: &dyn Progress,
         mut take: impl FnMut(Outputs<'_>),
-    ) -> Result<()> {
-        let paths = |samples: &[Sample]| samples.iter().map(|sample| sample.path.clone()).collect();
-        let jobs: Vec<Vec<PathBuf>> = samples.chunks(self.capacity()).map(paths).collect();
+    ) -> Result<Vec<Origin>> {
+        let jobs: Vec<Vec<Sample>> = samples.chunks(self.capacity()).map(<[Sample]>::to_vec).collect();
         let size = self.size();
-        let readings = readings.clone();
+        let reader = reader.clone();
         let has_failed = AtomicBool::new(false);
-        let fill = move |paths: Vec<PathBuf>, batch: &mut Batch| {
-            let chips = batch.set_chips(paths.len());
-            let errors = read_chips(paths.par_iter().map(PathBuf::as_path), size, &readings, chips);
+        let fill = move |samples: Vec<Sample>, batch: &mut Batch| {
+            let chips = batch.set_chips(samples.len()).par_chunks_exact_mut(3 * size * size);
+            let read = |(sample, chip): (&Sample, _)| reader.read(&sample.path, size, chip);
+            let origins: Vec<Result<Origin>> = samples.par_iter().zip(chips).with_max_len(1).map(read).collect();
+            batch.retain_chips(origins.iter().map(|origin| origin.as_ref().is_ok_and(|&origin| !reader.skips(origin))));
             // After one failure the rest are only read, to name them all.
-            if has_failed.fetch_or(!errors.is_empty(), Relaxed) || !errors.is_empty() {
+            has_failed.fetch_or(origins.iter().any(Result::is_err), Relaxed);
+            if has_failed.load(Relaxed) {
                 batch.clear();
             }
-            (paths.len(), errors)
+            origins
         };
+        let mut origins = Vec::new();
         let mut unreadable = Vec::new();
         progress.begin(task, Unit::Images, 0, samples.len() as u64);
-        let outcome = self.stream(jobs.into_iter(), Filling::SideBySide, fill, |batch, (count, errors)| {
-            unreadable.extend(errors);
+        let outcome = self.stream(jobs.into_iter(), Filling::SideBySide, fill, |batch, read| {
+            progress.advance(read.len() as u64);
+            for origin in read {
+                origin.map_or_else(|error| unreadable.push(error), |origin| origins.push(origin));
+            }
             batch.finite_outputs()?.for_each(&mut take);
-            progress.advance(count as u64);
             Result::Ok(())
         });
         progress.end();
         outcome?;
-        if unreadable.is_empty() { Ok(()) } else { Err(Error::Unreadable(unreadable)) }
+        if unreadable.is_empty() { Ok(origins) } else { Err(Error::Unreadable(unreadable)) }
     }
 
-    /// The class that is predicted for each sample.
+    /// The class that is predicted for each sample that the reader does not skip.
     pub fn predict(
         &mut self,
         samples: &[Sample],
-        readings: &ModelReadings,
+        reader: &SampleReader,
         task: &str,
         progress: &dyn Progress,
     ) -> Result<Vec<usize>> {
         let mut classes = Vec::new();
-        self.run_samples(samples, readings, task, progress, |outputs| classes.push(best(outputs.logits)))?;
+        self.run_samples(samples, reader, task, progress, |outputs| classes.push(best(outputs.logits)))?;
         Ok(classes)
     }
 }

@@ -1,8 +1,8 @@
 //! What a model made of one split: all that a report shows, in memory that hardly grows with the split.
 
-use super::Scores;
+use super::{Scores, unseen};
 use crate::Result;
-use crate::data::{Duplicate, ModelReadings, Sample, Survey, near_duplicates};
+use crate::data::{Duplicate, ModelReadings, Origin, Sample, SampleReader, Survey, near_duplicates};
 use crate::files::{csv_text, path_text, write_atomically};
 use crate::inference::{Runner, best, softmax};
 use crate::models::{Architecture, Classifier};
@@ -25,7 +25,8 @@ pub(super) enum Duplicates {
 pub struct Findings<'a> {
     pub scores: Scores,
     pub(super) model: &'a Architecture,
-    pub(super) samples: &'a [Sample],
+    /// Those that were scored.
+    pub(super) samples: Vec<Sample>,
     root: &'a Path,
     pub(super) readings: ModelReadings,
     /// The class of each sample, and its probability.
@@ -49,8 +50,8 @@ impl<'a> Findings<'a> {
     pub fn gather(
         model: &'a Classifier,
         runner: &mut Runner,
-        readings: ModelReadings,
-        samples: &'a [Sample],
+        reader: SampleReader,
+        samples: &[Sample],
         root: &'a Path,
         progress: &dyn Progress,
     ) -> Result<Self> {
@@ -60,14 +61,20 @@ impl<'a> Findings<'a> {
         let mut embeddings = Vec::new();
         let mut attention = Vec::new();
         let mut shares = vec![0.0; architecture.classes.len()];
-        runner.run_samples(samples, &readings, "scoring", progress, |outputs| {
+        let origins = runner.run_samples(samples, &reader, "scoring", progress, |outputs| {
             keep(&mut embeddings, outputs.embedding, answers.len(), [MOST_MAPPED, samples.len()]);
             keep(&mut attention, outputs.attention, answers.len(), [MOST_ATTENDED, samples.len()]);
             softmax(outputs.logits, temperature, &mut shares);
             let class = best(outputs.logits);
             answers.push((class, shares[class]));
         })?;
-        let scores = Scores::new(architecture, samples, &answers.iter().map(|answer| answer.0).collect::<Vec<_>>());
+        let is_skipped: Vec<bool> = origins.iter().map(|&origin| reader.skips(origin)).collect();
+        let samples = unseen(samples, &is_skipped);
+        let mut scores =
+            Scores::new(architecture, &samples, &answers.iter().map(|answer| answer.0).collect::<Vec<_>>());
+        let learnt = origins.iter().filter(|&&origin| origin == Origin::Training).count();
+        scores.training_images_left_out = origins.len() - samples.len();
+        scores.training_images_scored = reader.record.is_some().then_some(learnt - scores.training_images_left_out);
         let attention_shape = model.attention_shape();
         let duplicates = Duplicates::Unknown("no training split was given".into());
         Ok(Self {
@@ -75,7 +82,7 @@ impl<'a> Findings<'a> {
             model: architecture,
             samples,
             root,
-            readings,
+            readings: reader.readings,
             answers,
             embeddings,
             attention,
@@ -87,7 +94,7 @@ impl<'a> Findings<'a> {
     /// Takes the samples that the model `learnt` from out of the scores.
     pub fn leave_out(&mut self, learnt: &[bool]) {
         let predictions: Vec<usize> = self.answers.iter().map(|answer| answer.0).collect();
-        self.scores = Scores::of_unseen(self.model, self.samples, &predictions, learnt);
+        self.scores = Scores::of_unseen(self.model, &self.samples, &predictions, learnt);
     }
 
     /// What keeps it from looking is told in the report, which is worth having without them.
@@ -96,7 +103,7 @@ impl<'a> Findings<'a> {
             let survey =
                 |samples| Ok(Survey::of(samples, &self.readings, "looking for duplicates", progress)?.thumbnails);
             let found: Result<_> =
-                survey(self.samples).and_then(|queries| Ok(near_duplicates(&queries, &survey(training)?)));
+                survey(&self.samples).and_then(|queries| Ok(near_duplicates(&queries, &survey(training)?)));
             let named =
                 |found: Option<Duplicate>| found.map(|duplicate| (duplicate, training[duplicate.of].path.clone()));
             self.duplicates = match found {

@@ -6,7 +6,7 @@ use super::folder::{PREDICTIONS, REPORT, RESULTS, RunFolder, SCORES, SPLIT, requ
 use super::sampling::epoch_order;
 use super::start::{self, Parent};
 use super::{Request, Settings, Splits, TrainingStep};
-use crate::data::{ModelReadings, Prefetch, Reading, Sample, read_chips};
+use crate::data::{Prefetch, Reading, Sample, SampleReader, read_chips};
 use crate::engine::Device;
 use crate::engine::nn::Parameter;
 use crate::engine::random::Stream;
@@ -34,7 +34,7 @@ pub struct ClassifierRecipe {
     step: TrainingStep,
     next_is_loaded: bool,
     runner: Runner,
-    readings: ModelReadings,
+    reader: SampleReader,
 }
 
 impl ClassifierRecipe {
@@ -91,7 +91,7 @@ impl ClassifierRecipe {
             ..RunnerOptions::for_device(device)
         };
         let runner = Runner::new(&model, options)?;
-        let readings = model.architecture().readings(settings.reading())?;
+        let reader = SampleReader::new(model.architecture().readings(settings.reading())?);
         let fingerprint = contents.fingerprint;
         let recipe = Self {
             settings,
@@ -104,7 +104,7 @@ impl ClassifierRecipe {
             step,
             next_is_loaded: false,
             runner,
-            readings,
+            reader,
         };
         checkpoint
             .map_or(Ok(()), |checkpoint| checkpoint.file.load_all(&recipe.tensors().iter().collect::<Vec<_>>()))?;
@@ -139,7 +139,7 @@ impl ClassifierRecipe {
         let scored = [("Validation", &splits.validation), ("Test", &splits.test)].into_iter().zip(&self.learnt);
         for ((name, samples), learnt) in scored.filter(|(_, learnt)| !learnt.is_empty()) {
             let mut findings =
-                Findings::gather(model, &mut self.runner, self.readings.clone(), samples, &splits.root, progress)?;
+                Findings::gather(model, &mut self.runner, self.reader.clone(), samples, &splits.root, progress)?;
             findings.leave_out(learnt);
             findings.look_for_duplicates(&splits.train, progress);
             progress.note(&format!("{}: {}", name.to_lowercase(), findings.scores.summary()));
@@ -161,7 +161,7 @@ impl ClassifierRecipe {
         let samples = &self.unseen;
         let mut logits = Vec::new();
         let mut embeddings = Vec::new();
-        self.runner.run_samples(samples, &self.readings, "calibrating", progress, |outputs| {
+        self.runner.run_samples(samples, &self.reader, "calibrating", progress, |outputs| {
             logits.extend(outputs.logits);
             embeddings.extend(outputs.embedding);
         })?;
@@ -228,7 +228,7 @@ impl Recipe for ClassifierRecipe {
 
     fn validate(&mut self, progress: &dyn Progress) -> Result<Measures> {
         let samples = &self.unseen;
-        let predictions = self.runner.predict(samples, &self.readings, "validating", progress)?;
+        let predictions = self.runner.predict(samples, &self.reader, "validating", progress)?;
         let scores = Scores::new(self.model.architecture(), samples, &predictions);
         let measures = [("val_accuracy", scores.overall_accuracy), ("val_average_accuracy", scores.average_accuracy)];
         Ok(measures.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect())

@@ -60,7 +60,7 @@ fn memory_bound_kernels_move_16_bytes_at_a_time() {
     let Some(nvidia) = nvidia_folder("disassembling the kernels") else { return };
     let workspace = Workspace::new();
     // What a kernel reads or writes only a little of, or gathers, may be narrow.
-    let only_loads = ["sums", "gradient_sums", "squares"];
+    let only_loads = ["partial_statistics", "gradient_sums", "squares"];
     let only_stores = ["fill", "augment"];
     let not_memory_bound = ["finish_statistics", "finish_gradient", "finish_norm", "forward"];
     let mut checked = 0;

@@ -84,7 +84,7 @@ fn step_table(profile: &Profile, steps: &[&TimedStep]) -> String {
             step.info.layer.trim_start_matches("backbone.").replace(" backward", "'"),
             step.op_and_detail().trim_start_matches("Packed").into(),
             result.into(),
-            step.kernel_names(),
+            step.method(),
             format!("{:.1}", step.microseconds),
             share_text(step.microseconds, profile),
             whole_percent(step.compute_share),

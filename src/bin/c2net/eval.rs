@@ -1,10 +1,10 @@
 use crate::bars::Bars;
 use crate::shared::{DeviceArgs, say, table};
 use anyhow::Result;
-use c2net::data::{DataSet, Sample};
+use c2net::data::{DataSet, Sample, SampleReader, TrainingRecord};
 use c2net::inference::{Runner, RunnerOptions};
 use c2net::models::{Branch, Classifier, Precision};
-use c2net::report::{Findings, Report, Scores, percent, unseen};
+use c2net::report::{Findings, Report, Scores, percent};
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -45,18 +45,14 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
         split.ok_or_else(|| c2net::Error::file(&args.data, "has no test or val folder; name the folder to score"))?;
     let model =
         Classifier::open(&args.model, &device_args.open(device_args.cuda_options(), device_args.inference_kernels())?)?;
-    let all = model.architecture().samples(&split)?;
+    let samples = model.architecture().samples(&split)?;
     let bars = Bars::default();
-    let learnt = model.learnt_from(&all, &bars);
-    let samples = match &learnt {
-        Some(learnt) if !args.include_training_images => unseen(&all, learnt),
-        _ => all.clone(),
-    };
-    if samples.is_empty() {
-        let cause = "holds only images that the model learnt from; score others, or add --include-training-images";
-        return Err(c2net::Error::file(&split.folder, cause).into());
-    }
-    if learnt.is_none() {
+    let record = model.training_images.clone().map(|digests| TrainingRecord {
+        digests: digests.into(),
+        readings: model.architecture().remembered(),
+        is_skipped: !args.include_training_images,
+    });
+    if record.is_none() {
         say("the model has no record of its training images, so they cannot be left out");
     }
     let options = RunnerOptions {
@@ -67,14 +63,15 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
         ..RunnerOptions::for_device(model.device())
     };
     say(&format!("scoring {} in {}", split.folder.display(), Precision::from(options.precision.for_model(&model)?)));
-    let readings = model.architecture().readings(args.reading)?;
+    let reader = SampleReader { readings: model.architecture().readings(args.reading)?, record };
     let mut runner = Runner::new(&model, options)?;
-    let mut findings = Findings::gather(&model, &mut runner, readings, &samples, &args.data, &bars)?;
-    let scores = &mut findings.scores;
-    scores.training_images_left_out = all.len() - samples.len();
-    let learnt = learnt.map(|learnt| learnt.iter().filter(|&&learnt| learnt).count());
-    scores.training_images_scored = learnt.map(|count| count - scores.training_images_left_out);
-    if args.json && learnt > Some(0) {
+    let mut findings = Findings::gather(&model, &mut runner, reader, &samples, &args.data, &bars)?;
+    let scores = &findings.scores;
+    if scores.images == 0 {
+        let cause = "holds only images that the model learnt from; score others, or add --include-training-images";
+        return Err(c2net::Error::file(&split.folder, cause).into());
+    }
+    if args.json && (scores.training_images_left_out > 0 || scores.training_images_scored > Some(0)) {
         say(&scores.summary());
     }
 

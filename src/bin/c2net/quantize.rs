@@ -2,7 +2,7 @@ use crate::bars::Bars;
 use crate::shared::{DeviceArgs, say, table, usage};
 use anyhow::Result;
 use c2net::Error;
-use c2net::data::{DataSet, Reading, Sample, read_chip};
+use c2net::data::{DataSet, Reading, Sample, SampleReader, read_chip};
 use c2net::engine::random::Stream;
 use c2net::inference::{Kernels, Runner, RunnerOptions, calibrate};
 use c2net::models::{Classifier, Precision};
@@ -67,7 +67,7 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
     let learnt = model.learnt_from(&samples, &bars).unwrap_or_else(|| vec![is_training_split; samples.len()]);
     let predict = |model: &Classifier, precision: Precision| {
         let mut runner = Runner::new(model, RunnerOptions { precision, ..RunnerOptions::for_device(model.device()) })?;
-        runner.predict(&samples, &readings, &format!("scoring in {precision}"), &bars)
+        runner.predict(&samples, &SampleReader::new(readings.clone()), &format!("scoring in {precision}"), &bars)
     };
 
     let chosen = spread_over_classes(architecture.samples(&train)?, classes.len(), args.images as usize);

@@ -155,6 +155,18 @@ impl Program {
         self.replay(|sequence| sequence.time_on_card(replays))
     }
 
+    /// On the CPU, has the system map every page of the arena now, so that no replay waits for one. The arena's contents
+    /// are lost.
+    pub(crate) fn map_arena(&self) -> Result<()> {
+        const PAGE_BYTES: usize = 4096;
+        let arena = self.tapes[0].places.iter().find_map(|place| match place {
+            Place::Buffer(arena, _) if !arena.device().is_cuda() => Some(arena),
+            _ => None,
+        });
+        let Some(arena) = arena else { return Ok(()) };
+        (0..arena.bytes()).step_by(PAGE_BYTES).try_for_each(|offset| arena.write(offset, &[0]))
+    }
+
     /// For timing. Whole words are left at zero, since they may be indices.
     fn fill_inputs_with_noise(&self) -> Result<()> {
         let tape = &self.tapes[self.selected];
