@@ -90,6 +90,19 @@ fn images(compiler: &Nvrtc, sources: &Sources<'_>, out: &Path) -> String {
     images.into_iter().map(|(_, image)| image).collect()
 }
 
+/// The texts of the headers that these include, directly or through one another.
+fn headers_of<'a>(texts: &[&str], sources: &Sources<'a>) -> Vec<&'a str> {
+    let mut headers: Vec<&str> = Vec::new();
+    loop {
+        let is_included =
+            |name: &str| texts.iter().chain(&headers).any(|text| text.contains(&format!("#include \"{name}\"")));
+        match sources.iter().find(|(name, text)| is_included(name) && !headers.contains(text)) {
+            Some(&(_, text)) => headers.push(text),
+            None => return headers,
+        }
+    }
+}
+
 fn image(
     compiler: &Nvrtc,
     sources: &Sources<'_>,
@@ -101,7 +114,7 @@ fn image(
     let path = |ending: &str| out.join(format!("{}.{ending}", name.replace("::", "-")));
 
     // This script reruns on every commit, and most units have not changed.
-    let headers: Vec<_> = sources.iter().filter(|(name, _)| name.ends_with(".cuh")).collect();
+    let headers = headers_of(&[&unit.text(source), source], sources);
     let scripts = [
         include_str!("build.rs"),
         include_str!("src/engine/device/cuda/nvrtc.rs"),

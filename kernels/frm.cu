@@ -5,21 +5,33 @@
 #include "strips.cuh"
 #include "frm_pass.cuh"
 
+template <int N> struct Constant {
+    DEVICE operator int() const { return N; }
+};
+
+// Calls work(height, width, channels, maps, memory). For the default head on images of 224 pixels those are constants, and the
+// memory is known to be shared. That copy of the code has no divisions, and its short loops are unrolled.
+template <class Work> DEVICE void specialise(int height, int width, int channels, int maps, float* spill, int work_floats, Work work) {
+    if (height == 7 && width == 7 && channels == 256 && maps == 16 && !spill) {
+        work(Constant<7>{}, Constant<7>{}, Constant<256>{}, Constant<16>{}, dynamic_shared());
+    } else {
+        work(height, width, channels, maps, block_work(spill, work_floats));
+    }
+}
+
 // pooled is the mean of x * gate over the positions, where x is the features times their attention. The features are
 // [height][width][channels] for each image.
 KERNEL(512) forward(const float* features, const float* attention, const float* weights, float* pooled, int height,
                     int width, int channels, int maps, float* spill, int work_floats) {
     await_inputs();
-    float* work = block_work(spill, work_floats);
-    FrmPass(features, attention, weights, height, width, channels, maps, work).pool(pooled);
+    specialise(height, width, channels, maps, spill, work_floats, [&](auto h, auto w, auto d, auto m, float* work) {
+        FrmPass(features, attention, weights, h, w, d, m, work).pool(pooled);
+    });
 }
 
 // `by_image` gets each image's own gradient of the weights. Until the end, `dfeatures` holds the gates' gradient.
-KERNEL(512) backward(const float* features, const float* attention, const float* weights, const float* dpooled,
-                     float* dfeatures, float* dattention, float* by_image, int height, int width, int channels, int maps,
-                     float* spill, int work_floats) {
-    await_inputs();
-    float* work = block_work(spill, work_floats);
+DEVICE void differentiate(const float* features, const float* attention, const float* weights, const float* dpooled, float* dfeatures,
+                          float* dattention, float* by_image, int height, int width, int channels, int maps, float* work) {
     const FrmPass pass(features, attention, weights, height, width, channels, maps, work);
     const Strips strips = pass.strips;
     const int positions = pass.positions, lines = strips.lines(), group = channels / maps;
@@ -90,4 +102,14 @@ KERNEL(512) backward(const float* features, const float* attention, const float*
         }
         dattention[i] = sum;
     }
+}
+
+// The gradients of the features, the attention and the weights. It repeats the forward pass.
+KERNEL(512) backward(const float* features, const float* attention, const float* weights, const float* dpooled,
+                     float* dfeatures, float* dattention, float* by_image, int height, int width, int channels, int maps,
+                     float* spill, int work_floats) {
+    await_inputs();
+    specialise(height, width, channels, maps, spill, work_floats, [&](auto h, auto w, auto d, auto m, float* work) {
+        differentiate(features, attention, weights, dpooled, dfeatures, dattention, by_image, h, w, d, m, work);
+    });
 }

@@ -1,8 +1,6 @@
 // A thread writes V channels of one pixel.
 // variants: f32x4 f32x1 bf16x8 bf16x1 f16x8 f16x1
 
-struct alignas(V) Taps { unsigned char at[V]; };
-
 struct Place {
     int image, y, x, channel;
 
@@ -11,45 +9,23 @@ struct Place {
           x(pack * V / channels % width), channel(pack * V % channels) {}
 };
 
-// `winners` may be null.
-KERNEL(256) maximum(const T* x, T* y, Taps* winners, int batch, int height, int width, int channels) {
+// The maximum of each 3x3 window, at stride 2. NaN beats everything.
+KERNEL(256) maximum(const T* x, T* y, int batch, int height, int width, int channels) {
     await_inputs();
     const int out_height = (height + 1) / 2, out_width = (width + 1) / 2;
     GRID_THREADS(pack, batch * out_height * out_width * channels / V) {
         const Place out(pack, out_height, out_width, channels);
         Floats<V> best;
-        Taps taps;
-        UNROLL for (int v = 0; v < V; ++v) best[v] = minus_infinity(), taps.at[v] = 4;
+        UNROLL for (int v = 0; v < V; ++v) best[v] = minus_infinity();
         UNROLL for (int tap = 0; tap < 9; ++tap) {
             const int in_y = 2 * out.y + tap / 3 - 1, in_x = 2 * out.x + tap % 3 - 1;
             if (in_y < 0 || in_y >= height || in_x < 0 || in_x >= width) continue;
             const Floats<V> values = load<V>(x + ((out.image * height + in_y) * width + in_x) * channels + out.channel);
             UNROLL for (int v = 0; v < V; ++v) {
-                if (values[v] > best[v] || values[v] != values[v]) best[v] = values[v], taps.at[v] = tap;
+                if (values[v] > best[v] || values[v] != values[v]) best[v] = values[v];
             }
         }
         store(y + pack * V, best);
-        if (winners) winners[pack] = taps;
-    }
-}
-
-// Each pixel gathers from the one to four windows that hold it.
-KERNEL(256) maximum_grad(const T* dy, const Taps* winners, T* dx, int batch, int height, int width, int channels) {
-    await_inputs();
-    const int out_height = (height + 1) / 2, out_width = (width + 1) / 2;
-    GRID_THREADS(pack, batch * height * width * channels / V) {
-        const Place in(pack, height, width, channels);
-        Floats<V> sums = {};
-        for (int out_y = in.y / 2; out_y <= min((in.y + 1) / 2, out_height - 1); ++out_y) {
-            for (int out_x = in.x / 2; out_x <= min((in.x + 1) / 2, out_width - 1); ++out_x) {
-                const int tap = (in.y + 1 - 2 * out_y) * 3 + in.x + 1 - 2 * out_x;
-                const int window = ((in.image * out_height + out_y) * out_width + out_x) * channels + in.channel;
-                const Floats<V> gradient = load<V>(dy + window);
-                const Taps taps = winners[window / V];
-                UNROLL for (int v = 0; v < V; ++v) sums[v] += taps.at[v] == tap ? gradient[v] : 0.0f;
-            }
-        }
-        store(dx + pack * V, sums);
     }
 }
 

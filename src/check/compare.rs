@@ -2,12 +2,19 @@
 
 use super::{Case, Recording, Verdict};
 use crate::engine::ops::conv::ConvFilterGrad;
+use crate::engine::ops::conv::quantized::Quantize;
 use crate::engine::ops::elementwise::Combine;
 use crate::engine::program::Placement;
 use crate::engine::tape::{Node, Source, Tolerance, Values, formula, values_of};
 use crate::engine::{DType, Device, HostTensor, Program, Result, Tape, Tensor};
 
 fn tolerance(tape: &Tape, node: &Node, result: Tensor) -> Tolerance {
+    let is_fused_away =
+        |tensor: &Tensor| matches!(tape.values[tensor.id].source, Source::Computed) && !tape.outputs.contains(tensor);
+    if node.op_as::<Quantize>().is_some() && is_fused_away(&node.inputs[0]) {
+        // The CPU's stem gives bytes from weights in i16, which adds a little to the half level of rounding.
+        return Tolerance::Absolute(0.6);
+    }
     // cuDNN rounds a 16-bit convolution's filter gradient to its type.
     let rounded = if node.op_as::<ConvFilterGrad>().is_some() { node.inputs[0] } else { result };
     Tolerance::of(&*node.op, tape.spec(rounded).dtype)

@@ -1,9 +1,11 @@
 //! The small cases of the convolutions.
 
-use super::Case;
+use super::{Case, Recording};
 use crate::engine::DType::{self, F32, U8};
 use crate::engine::nn::Mode;
 use crate::engine::ops::conv::quantized::{Quantization, QuantizedLayer, QuantizedTensor};
+use crate::engine::{Error, Tensor};
+use crate::models::NORMALISATION;
 
 /// Every choice of a residual and of ReLU.
 pub(super) const EPILOGUES: [(bool, bool); 4] = [(false, false), (false, true), (true, false), (true, true)];
@@ -71,12 +73,54 @@ pub(super) fn convolutions(dtype: DType) -> Vec<Case> {
     cases
 }
 
+/// What the CPU does as one kernel. The [tiles' table](super::tile_cases) has the same for a card.
+pub(super) fn grouped_convolutions() -> Vec<Case> {
+    let unit = |r: &mut Recording, x: Tensor, [filters, kernel, stride]: [usize; 3]| {
+        let filter = r.input(F32, &[filters, kernel, kernel, r.tape.spec(x).channels()]);
+        Ok::<_, Error>((r.tape.conv(x, filter, stride, kernel / 2)?, [(); 2].map(|()| r.input(F32, &[2, filters]))))
+    };
+    let mut cases = Vec::new();
+    // The sizes are odd and even, and the largest has several bands.
+    for (batch, size) in [(1, 1), (1, 6), (3, 23), (1, 60)] {
+        for (name, dtype, in_bytes) in [("f32", F32, false), ("bf16", DType::Bf16, false), ("int8", F32, true)] {
+            cases.push(Case::new(format!("stem {name} {batch} of {size}"), move |r| {
+                let pixels = r.input(U8, &[batch, size, size, 3]);
+                let views = r.tape.views(pixels, None, NORMALISATION, dtype)?;
+                let (map, norm) = unit(r, views, [64, 7, 2])?;
+                let pooled = r.tape.batch_norm_and_pool(map, norm, Mode::Inference)?;
+                let bytes = Quantization { scale: 0.05, signed: false };
+                Ok(vec![if in_bytes { r.tape.quantize(pooled, bytes)?.tensor } else { pooled }])
+            }));
+        }
+    }
+    // The second is too large for the cache, and has a part panel.
+    for (dtype, (channels, filters, stride)) in
+        [F32, DType::Bf16].into_iter().flat_map(|dtype| [(16, 32, 1), (208, 328, 2)].map(|shape| (dtype, shape)))
+    {
+        cases.push(Case::new(format!("conv {dtype} of {channels} to {filters} with a shortcut"), move |r| {
+            let x = r.input(dtype, &[2, 4, 5, channels]);
+            let block_input = r.input(dtype, &[2, 4 * stride, 4 * stride + 1, 2 * channels]);
+            let (shortcut, norm) = unit(r, block_input, [filters, 1, stride])?;
+            let shortcut = r.tape.batch_norm(shortcut, norm, None, false, Mode::Inference)?;
+            let (y, norm) = unit(r, x, [filters, 1, 1])?;
+            Ok(vec![r.tape.batch_norm(y, norm, Some(shortcut), true, Mode::Inference)?])
+        }));
+    }
+    cases
+}
+
 /// Only the CPU has Winograd's method.
 pub(super) fn winograd_convolutions() -> Vec<Case> {
     let mut cases = Vec::new();
     for dtype in [F32, DType::Bf16] {
-        // Both sizes of patch, cut by the edge; a part panel; several rounds.
-        for (input, filters) in [([1, 13, 14, 32], 40), ([2, 7, 6, 72], 32), ([5, 11, 7, 32], 264)] {
+        // Both sizes of patch, cut by the edge; a part panel; several rounds. The last two are for the filter's gradient.
+        for (input, filters) in [
+            ([1, 13, 14, 32], 40),
+            ([2, 7, 6, 72], 32),
+            ([5, 11, 7, 32], 264),
+            ([9, 13, 14, 32], 32),
+            ([1, 6, 6, 128], 128),
+        ] {
             cases.push(convolution_case(dtype, input, filters, [3, 1, 1]));
         }
         cases.extend(EPILOGUES.map(|epilogue| folded(dtype, [1, 12, 13, 32], 32, epilogue)));

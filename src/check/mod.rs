@@ -91,9 +91,7 @@ impl Recording {
 /// Merges ops as the compiler will for a card, or for the CPU.
 fn fuse_for(on_cuda: bool, tape: &mut Tape) {
     fuse(tape);
-    if on_cuda {
-        group(tape);
-    }
+    group(tape, on_cuda);
 }
 
 impl Case {

@@ -1,6 +1,7 @@
 //! A case for each distinct op in the programs of a real model.
 
 use super::{Case, Recording};
+use crate::engine::program::fuse;
 use crate::engine::tape::{Domain, Node};
 use crate::engine::{self, DType, Device, Spec, Tape, Tensor};
 use crate::inference::probe;
@@ -34,7 +35,7 @@ pub fn tape_cases(model: &str, tapes: impl IntoIterator<Item = Tape>) -> Vec<Cas
     let mut cases = Vec::new();
     let mut seen = HashSet::new();
     for mut tape in tapes {
-        super::fuse_for(false, &mut tape);
+        fuse(&mut tape);
         let tape = Arc::new(tape);
         for node in tape.nodes.iter().filter(|node| seen.insert(format!("{:?}", node.op))) {
             let name = format!("{model} {:?}", node.op);

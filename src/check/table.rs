@@ -2,7 +2,9 @@
 //! the table of its kind.
 
 use super::Case;
-use super::conv_table::{EPILOGUES, convolutions, int8_convolutions, quantizations, winograd_convolutions};
+use super::conv_table::{
+    EPILOGUES, convolutions, grouped_convolutions, int8_convolutions, quantizations, winograd_convolutions,
+};
 use super::image_table::{in_any_type, in_f32};
 use crate::engine::DType::{self, Bf16, F16, F32, U8, U32};
 use crate::engine::nn::{Mode, Rule};
@@ -32,7 +34,11 @@ pub fn small_cases(on_cuda: bool) -> Vec<Case> {
             .flatten(),
         );
     }
-    cases.extend(if on_cuda { quantizations(F16) } else { winograd_convolutions() });
+    if on_cuda {
+        cases.extend(quantizations(F16));
+    } else {
+        cases.extend(winograd_convolutions().into_iter().chain(grouped_convolutions()));
+    }
     cases.extend(
         [int8_convolutions(), quantizations(F32), crops(), head(), losses(), optimizers(), in_f32()]
             .into_iter()
@@ -81,12 +87,13 @@ fn pools(dtype: DType) -> Vec<Case> {
     let case = |shape: [usize; 4]| {
         Case::new(format!("pool {dtype} {shape:?}"), move |r| {
             let x = r.variable(dtype, &shape);
-            let frozen = r.tape.max_pool(x.detach(), Mode::Inference)?;
+            let frozen = r.tape.max_pool(x.detach())?;
             r.tape.output(frozen);
-            Ok(vec![r.tape.max_pool(x, Mode::Training)?, r.tape.mean_pool(x)?])
+            let parameters = [r.variable(F32, &[2, shape[3]]), r.state(&[2, shape[3]])?];
+            Ok(vec![r.tape.batch_norm_and_pool(x, parameters, Mode::Training)?, r.tape.mean_pool(x)?])
         })
     };
-    [[1, 1, 1, 1], [2, 7, 6, 5], [2, 6, 9, 16]].map(case).into()
+    [[1, 1, 1, 1], [2, 7, 6, 5], [2, 6, 9, 16], [2, 13, 12, 40]].map(case).into()
 }
 
 fn elementwise(dtype: DType) -> Vec<Case> {
@@ -159,7 +166,9 @@ fn regions(dtype: DType) -> Vec<Case> {
             Ok(vec![pooled.regions, pooled.local, pooled.effect])
         })
     };
-    [([1, 1, 1, 1], 1, true), ([3, 3, 5, 5], 37, false), ([2, 7, 7, 19], 150, true)].map(case).into()
+    [([1, 1, 1, 1], 1, true), ([3, 3, 5, 5], 37, false), ([2, 7, 7, 19], 150, true), ([1, 2, 5, 3], 2056, true)]
+        .map(case)
+        .into()
 }
 
 fn projections(dtype: DType) -> Vec<Case> {

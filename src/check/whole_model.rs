@@ -47,18 +47,25 @@ impl WholeModel {
                 probe::logit_tolerance(dtype),
             );
         } else {
-            let found = self.train(device, self.precision)?;
-            let expected = self.train(cpu, Precision::F32)?;
+            let found = self.train(device, self.precision, false)?;
+            let expected = self.train(cpu, Precision::F32, false)?;
             // Rounding flips some ReLUs, and each flip moves every gradient behind it, so updates agree less than losses.
             let (losses, updates) = if dtype == DType::Bf16 { (2e-2, 0.7) } else { (1e-4, 3e-2) };
             observe("losses", &found.losses, &expected.losses, losses);
             observe("updates", &found.movement, &expected.movement, updates);
+            if dtype == DType::Bf16 && device.is_cuda() {
+                // The optimiser keeps the filters' rounded copies there, and a write from the host has them made afresh.
+                let afresh = self.train(device, self.precision, true)?;
+                let differs = afresh.losses != found.losses || afresh.movement != found.movement;
+                verdict.observe(f64::from(u8::from(differs)), 0.5, || "the rounded filters are stale".into());
+            }
         }
         Ok(verdict)
     }
 
     /// By SGD, whose updates are proportional to the gradients, where Adam's would blow the smallest errors up.
-    fn train(&self, device: &Device, precision: Precision) -> Result<Trace> {
+    /// With `rewrites`, the host writes the weights back before each step, as resuming does.
+    fn train(&self, device: &Device, precision: Precision, rewrites: bool) -> Result<Trace> {
         let model = Classifier::patterned(self.architecture.clone(), device, 0)?;
         let weights = || {
             model
@@ -71,6 +78,9 @@ impl WholeModel {
         let mut step = TrainingStep::new(&model, &settings, self.batch)?;
         let before = weights()?.concat();
         let run = |number: u64| {
+            for parameter in model.parameters().trainable().filter(|_| rewrites) {
+                parameter.state.write(&parameter.state.to_vec::<f32>()?)?;
+            }
             let labels: Vec<u32> = (number..)
                 .take(self.batch)
                 .map(|label| (label % self.architecture.classes.len() as u64) as u32)

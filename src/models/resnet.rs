@@ -135,8 +135,9 @@ impl ResNet {
     }
 
     fn pooled_stem(&self, tape: &mut Tape, images: Tensor, mode: Mode) -> Result<Tensor> {
-        let stem = self.stem.apply(tape, images, None, true, mode)?;
-        tape.layer(POOL).max_pool(stem, mode)
+        let Unit(conv, norm) = &self.stem;
+        let convolved = conv.apply(tape, images)?;
+        norm.apply_and_pool(tape, convolved, mode)
     }
 
     /// Runs every unit after the stem, as [`Block::apply`] does.

@@ -87,7 +87,7 @@ fn a_profiles_table_opens_with_the_ops_fits_120_columns_and_names_each_method() 
     };
     assert_eq!([table("").len(), table("--top 3").len()], [10, 3]);
     let all = table("--all");
-    assert!(all[0].starts_with("input") && all[1].contains("7×7/2 +relu") && all[1].contains("direct"), "{all:?}");
+    assert!(all[0].contains("7×7/2 +relu +pool") && all[0].contains("direct"), "{all:?}");
     assert!(all.iter().any(|line| line.contains("3×3 +add +relu") && line.contains("Winograd F(4, 3)")));
     assert!(table("--sort flops --top 1")[0].starts_with("conv1"));
     assert!(table("--train --all").len() > 100);
@@ -127,7 +127,7 @@ fn a_profile_counts_resnet50_and_its_trace_has_an_event_for_each_step() {
     // ResNet-50 has 4.087 G multiply-adds before its classifier, and the head's projection 49 × 2048 × 272.
     assert!((total("flops") / (2.0 * (4.087e9 + 27.3e6)) - 1.0).abs() < 2e-3, "{}", total("flops"));
     assert!((total("microseconds") / profile["microseconds"].as_f64().unwrap() - 1.0).abs() < 1e-9);
-    assert_eq!([&steps[1]["layer"], &steps[1]["shape"]], ["backbone.conv1", "f32[1×224×224×3] → f32[1×112×112×64]"]);
+    assert_eq!([&steps[0]["layer"], &steps[0]["shape"]], ["backbone.conv1", "u8[1×224×224×3] → f32[1×56×56×64]"]);
     assert!(["f32_gflops", "gigabytes_per_second"].iter().all(|&key| profile["ceilings"][key].as_f64() > Some(0.0)));
 
     let trace: Value = serde_json::from_slice(&workspace.read("trace.json")).unwrap();
@@ -158,8 +158,7 @@ fn kernels_checks_and_times_ops_and_every_fusion() {
     let workspace = Workspace::new();
     let options = "--backbone resnet18 --size 32 --batch 1 --repeats 1 --flush 1 --ceilings 1,1,1";
     let results = parsed(bench(&workspace, &format!("kernels {options} --format json")));
-    for op in ["PackedConv", "ConvFilterGrad", "BatchNormGrad", "Refine", "FrmGrad", "RegionPool", "PairLoss", "Update"]
-    {
+    for op in ["PackedConv", "FilterGrad", "BatchNormGrad", "Refine", "FrmGrad", "RegionPool", "PairLoss", "Update"] {
         assert!(results["kernels"].as_array().unwrap().iter().any(|step| step["op"] == op), "{op}");
     }
     assert_eq!((results["fusions"].as_array().unwrap().len(), &results["failures"]), (4, &json!([])));

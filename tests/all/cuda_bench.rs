@@ -45,6 +45,20 @@ fn a_training_step_is_one_graph_launch_and_one_synchronisation_too() {
     assert_eq!([count("graph"), count("synchronise"), count("run c2net::optimizer::f32x1::adamw")], [3, 3, 3]);
 }
 
+#[test]
+fn a_step_of_resnet50_keeps_to_its_launches_and_bytes() {
+    let Some(simulator) = Simulator::get() else { return };
+    let workspace = Workspace::new();
+    let arguments =
+        format!("profile --train --batch 16 --device cuda --warmup 0 --duration 0 --format json {CEILINGS}");
+    let run = finish(simulator.command(&workspace, BENCH, &arguments).env("SIMULATOR_IDLE", "1")).succeeds();
+    let profile: Value = serde_json::from_str(&run.stdout).unwrap();
+    let steps = profile["steps"].as_array().unwrap();
+    let launches: usize = steps.iter().map(|step| step["kernels"].as_array().unwrap().len()).sum();
+    let bytes: u64 = steps.iter().map(|step| step["bytes"].as_u64().unwrap()).sum();
+    assert!(launches <= 450 && bytes <= 11_800_000_000, "{launches} launches move {bytes} bytes");
+}
+
 /// The bytes of each upload that kernels made, in the timed region or in the whole log.
 fn uploads(lines: &[String]) -> Vec<usize> {
     lines.iter().filter_map(|line| line.strip_prefix("upload ")?.parse().ok()).collect()
@@ -219,7 +233,7 @@ fn edited_kernels_are_compiled_and_bring_their_own_block_size() {
     let pool = workspace.text("mine/pool.cu");
     for (from, to, phrase) in [
         ("KERNEL(96)", "KERNEL(100)", "in whole warps"),
-        ("Taps taps;", "Taps taps", "pool.cu("),
+        ("Floats<V> best;", "Floats<V> best", "pool.cu("),
         ("int batch,", "float batch,", "was given"),
     ] {
         workspace.write("mine/pool.cu", pool.replace(from, to));
@@ -234,12 +248,12 @@ fn a_wrong_kernel_is_not_timed() {
     let Some(simulator) = Simulator::get() else { return };
     let workspace = Workspace::new();
     let arguments =
-        format!("kernels maxpool --device cuda --batch 1 --size 32 --repeats 1 --flush 1 --format json {CEILINGS}");
-    let run = finish(simulator.command(&workspace, BENCH, &arguments).env("SIMULATOR_SKIP", "maximum_grad"))
-        .fails(1, &["FAILED resnet50 MaxPoolGrad"]);
+        format!("kernels normpool --device cuda --batch 1 --size 32 --repeats 1 --flush 1 --format json {CEILINGS}");
+    let run = finish(simulator.command(&workspace, BENCH, &arguments).env("SIMULATOR_SKIP", "::backward"))
+        .fails(1, &["FAILED resnet50 NormPoolGrad"]);
     let results: Value = serde_json::from_str(&run.stdout).unwrap();
     assert!(
-        results["kernels"].as_array().unwrap().iter().all(|step| step["op"].as_str().unwrap().ends_with("MaxPool"))
+        results["kernels"].as_array().unwrap().iter().all(|step| step["op"].as_str().unwrap().ends_with("NormPool"))
             && results["failures"].as_array().unwrap().len() == 1
     );
 }

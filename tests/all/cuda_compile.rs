@@ -60,9 +60,9 @@ fn memory_bound_kernels_move_16_bytes_at_a_time() {
     let Some(nvidia) = nvidia_folder("disassembling the kernels") else { return };
     let workspace = Workspace::new();
     // What a kernel reads or writes only a little of, or gathers, may be narrow.
-    let only_loads = ["partial_statistics", "gradient_sums", "squares"];
+    let only_loads = ["squares"];
     let only_stores = ["fill", "augment"];
-    let not_memory_bound = ["finish_statistics", "finish_gradient", "finish_norm", "forward"];
+    let not_memory_bound = ["finish_gradient", "finish_norm", "refine"];
     let mut checked = 0;
     for (image, cubin) in plain_images().flat_map(|image| image.cubins.iter().map(move |cubin| (image, cubin))) {
         let wide = |name: &str| !name.contains("x1::") || image.name == "optimizer";
@@ -73,7 +73,7 @@ fn memory_bound_kernels_move_16_bytes_at_a_time() {
         let listing = disassemble(&nvidia, &workspace, cubin);
         for kernel in kernels {
             let name = kernel.name.rsplit("::").next().unwrap();
-            if not_memory_bound.contains(&name) {
+            if not_memory_bound.contains(&name) || not_memory_bound.contains(&image.name) {
                 continue;
             }
             let code = code_of(&listing, &kernel.symbol);

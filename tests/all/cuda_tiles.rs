@@ -189,7 +189,7 @@ fn problems(architecture: Architecture, dtype: DType, batch: usize) -> Vec<Probl
     let logits = model.infer_for(true, &mut tape, pixels, dtype, Branch::Main).unwrap().logits;
     tape.output(logits);
     fuse(&mut tape);
-    group(&mut tape);
+    group(&mut tape, true);
     let mut others = tape.nodes().iter().filter(|node| node.op_as::<Tiled>().is_none());
     assert!(others.all(|node| !format!("{:?}", node.op).contains("Conv")));
     tape.nodes().iter().filter_map(|node| Some(node.op_as::<Tiled>()?.problem)).collect()

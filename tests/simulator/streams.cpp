@@ -113,7 +113,7 @@ void require_no_capture() {
 
 bool is_capturing(void* stream) { return static_cast<CUstream>(stream)->capture; }
 bool is_broken(void* stream) { return is_capturing(stream) && static_cast<CUstream>(stream)->capture->is_broken; }
-bool is_idle() { return is_timing && !setting("SIMULATOR_IDLE_WHEN_TIMED").empty(); }
+bool is_idle() { return !setting("SIMULATOR_IDLE").empty() || (is_timing && !setting("SIMULATOR_IDLE_WHEN_TIMED").empty()); }
 void fault() { has_faulted = true; }
 void spend(double milliseconds) { clock_milliseconds += milliseconds; }
 

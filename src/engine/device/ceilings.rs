@@ -55,14 +55,11 @@ impl Device {
             let mut words = vec![f32::from_bits(0x3c23_3d47); 8 * DEPTH * SEGMENTS + 16];
             let mut sums = vec![0.0; ROWS * columns];
             let aligned = words.as_mut_ptr().wrapping_add(words.as_ptr().align_offset(64)).cast_const();
-            let segments = &[Segment {
-                rows: std::array::from_fn(|row| aligned.wrapping_add(row * DEPTH)),
-                panel_depth: 0,
-                depth: DEPTH,
-            }; SEGMENTS];
+            let rows = std::array::from_fn(|row| aligned.wrapping_add(row * DEPTH));
+            let segments = &[Segment::new(rows, 0, DEPTH); SEGMENTS];
             let finish = Finish { bias: aligned, scale: aligned, ..Finish::sums(sums.as_mut_ptr(), false) };
             let offsets = &std::array::from_fn(|row| 4 * row * columns);
-            let tile = Tile { segments, panel: aligned, offsets, finish, upcoming: [aligned; 2] };
+            let tile = Tile { segments, panels: [aligned; 2], offsets, finish, upcoming: [aligned; 2] };
             // SAFETY: the words cover the panel and the rows, and the device checked its instruction set.
             (0..CALLS).for_each(|_| unsafe { multiply(&tile) });
         };

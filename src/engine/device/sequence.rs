@@ -4,11 +4,12 @@ use super::cpu::{self, OnCpu};
 use super::cuda::{OnCuda, Replay, Work};
 use super::{Backend, Device};
 use crate::engine::{DType, Result, Spec};
+use std::any::Any;
 use std::fmt::Debug;
 use std::sync::Arc;
 
 /// Work that every device can do. Its `Debug` text identifies it: equal text means equal work.
-pub trait Kernel: OnCpu + OnCuda + Cost + Debug + Send + Sync + 'static {}
+pub trait Kernel: OnCpu + OnCuda + Cost + Debug + Send + Sync + Any {}
 
 impl<K: OnCpu + OnCuda + Cost + Debug + Send + Sync + 'static> Kernel for K {}
 

@@ -105,6 +105,12 @@ impl BatchNorm {
         let parameters = [tape.state(&self.affine), tape.state(&self.running)];
         tape.layer(&self.name).batch_norm(x, parameters, residual, relu, mode)
     }
+
+    /// With ReLU and the max pool after it.
+    pub fn apply_and_pool(&self, tape: &mut Tape, x: Tensor, mode: Mode) -> Result<Tensor> {
+        let parameters = [tape.state(&self.affine), tape.state(&self.running)];
+        tape.layer(&self.name).batch_norm_and_pool(x, parameters, mode)
+    }
 }
 
 /// A fully connected layer in f32.

@@ -17,6 +17,7 @@ pub mod input;
 pub mod linear;
 pub mod masked;
 pub mod norm;
+pub mod norm_pool;
 pub mod optimizer;
 pub mod penalty;
 pub mod pool;

@@ -3,7 +3,7 @@
 use super::derived::{Derived, SharedWeights};
 use super::plan::Planned;
 use super::staging::Staging;
-use super::{CompiledTape, Place, Placement, Program, arena, fuse};
+use super::{CompiledTape, Place, Placement, Program, arena, fuse, rounded};
 use crate::engine::device::Buffer;
 use crate::engine::error::{Result, require};
 use crate::engine::tape::{Lowering, Target, Value};
@@ -18,6 +18,9 @@ pub fn lower(mut tape: Tape, target: Target) -> Lowering {
     for node in &tape.nodes {
         lowering.layer = node.layer.clone();
         node.op.lower(node, &mut lowering);
+    }
+    if let Target::Cuda(_) = target {
+        rounded::read_rounded_gradients(&mut lowering, &tape.outputs);
     }
     lowering
 }
@@ -61,11 +64,19 @@ pub(super) fn compile(
     require!(!tapes.is_empty(), "compile", "there is no tape");
     let mut written: Vec<State> = Vec::new();
     let mut lowered = Vec::new();
+    let is_alone = tapes.len() == 1;
     for tape in tapes {
         let portable = device.is_cuda() || tape.values.iter().all(|value| value.spec.dtype != DType::F16);
         require!(portable, "compile", "f16 runs only on CUDA");
         let outputs = tape.outputs.clone();
-        let Lowering { values, steps, .. } = lower(tape, Target::of(device));
+        let mut lowering = lower(tape, Target::of(device));
+        if device.is_cuda() && is_alone {
+            for pack in rounded::keep_filters_rounded(&mut lowering) {
+                derived.adopt(&pack, &mut lowering.values, &[])?;
+                written.extend(lowering.values[pack.outputs[0].id].state().cloned());
+            }
+        }
+        let Lowering { values, steps, .. } = lowering;
         let local = values.iter().filter_map(Value::state).all(|state| state.buffer().device().is(derived.device()));
         require!(local, "compile", "a state belongs to another device");
         for step in &steps {

@@ -103,9 +103,18 @@ impl Derived {
         Ok(true)
     }
 
+    fn inputs_version(&self) -> u64 {
+        self.list.iter().flat_map(|derivation| &derivation.inputs).map(State::version).sum()
+    }
+
+    /// Follows a replay. Whatever input of these it has written, it has written the result too.
+    pub fn keep_up(&mut self) {
+        self.version = Some(self.inputs_version());
+    }
+
     /// Runs them again if a state that they read has been written.
     pub fn refresh(&mut self) -> Result<()> {
-        let version = Some(self.list.iter().flat_map(|derivation| &derivation.inputs).map(State::version).sum());
+        let version = Some(self.inputs_version());
         if version == self.version {
             return Ok(());
         }

@@ -45,7 +45,7 @@ fn apply(tape: &mut Tape, merge: Rule) {
 fn into_norm_gradient(producer: &Node, reader: &Node, input: usize) -> Option<Node> {
     let sum = producer.op_as::<Combine>()?;
     let gradient = reader.op_as::<BatchNormGrad>()?;
-    (input == 0 && sum.weights == [1.0, 1.0] && gradient.masks_residual() && !gradient.addend).then(|| Node {
+    (input == 0 && sum.weights == [1.0, 1.0] && gradient.norm.keeps_mask() && !gradient.addend).then(|| Node {
         op: Arc::new(BatchNormGrad { addend: true, ..*gradient }),
         inputs: [&producer.inputs[..1], &reader.inputs[1..], &producer.inputs[1..]].concat(),
         ..reader.clone()

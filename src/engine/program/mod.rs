@@ -7,6 +7,7 @@ mod describe;
 mod fuse;
 mod order;
 mod plan;
+mod rounded;
 mod staging;
 mod tuner;
 
@@ -187,6 +188,7 @@ impl Program {
         // After a failure nobody will wait, so whatever was queued must let go of the inputs here.
         let result = run(&mut self.tapes[self.selected].sequence).inspect_err(|_| drop(self.wait()))?;
         self.written.iter().for_each(State::mark_written);
+        self.derived.keep_up();
         Ok(result)
     }
 

@@ -110,7 +110,7 @@ impl Planned {
         let read: HashSet<usize> = self.steps.iter().flat_map(|(step, _)| &step.inputs).map(|input| input.id).collect();
         let idle =
             (0..self.values.len()).filter(|id| self.values[*id].state().is_some() && !read.contains(id)).collect();
-        let updated = self.steps.iter().flat_map(|(step, _)| &step.updated);
+        let updated = self.steps.iter().flat_map(|(step, _)| step.updated.iter().chain(&step.outputs));
         let updated: HashSet<usize> = updated.map(|tensor| tensor.id).collect();
         let operand = |tensor: &Tensor| {
             let value = &self.values[tensor.id];

@@ -5,6 +5,7 @@ use crate::engine::Spec;
 use crate::engine::device::cpu::Isa;
 use crate::engine::device::cuda::Limits;
 use crate::engine::device::{Backend, Device, Kernel};
+use std::any::Any;
 use std::sync::Arc;
 
 /// What lowering needs to know of a device.
@@ -31,6 +32,13 @@ pub struct Step {
     pub outputs: Vec<Tensor>,
     /// The states among the inputs that it overwrites.
     pub updated: Vec<Tensor>,
+}
+
+impl Step {
+    /// The kernel, if it is of this type.
+    pub fn kernel_as<K: Kernel>(&self) -> Option<&K> {
+        (&*self.kernel as &dyn Any).downcast_ref()
+    }
 }
 
 /// The steps of a tape so far, and the tensors that they use.

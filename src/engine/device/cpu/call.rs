@@ -6,7 +6,7 @@ use crate::engine::tensor::Element;
 use std::marker::PhantomData;
 use std::slice;
 
-/// An op's code for the CPU. `run` allocates nothing, and splits its work by shape, never by thread count.
+/// An op's code for the CPU. `run` allocates nothing, and its results never depend on the thread count.
 pub trait OnCpu {
     fn scratch(&self, _isa: Isa) -> Scratch {
         Scratch::default()
@@ -56,6 +56,11 @@ impl<'a> Call<'a> {
 
     pub fn isa(&self) -> Isa {
         self.cpu.isa
+    }
+
+    /// It may decide how work is shared out, but never the order of a sum.
+    pub fn threads(&self) -> usize {
+        self.cpu.pool.threads()
     }
 
     pub fn input<T: Element>(&self, index: usize) -> &'a [T] {

@@ -37,6 +37,12 @@ pub fn relu(value: f32) -> f32 {
     if value < 0.0 { 0.0 } else { value }
 }
 
+/// `value` or zero. It masks the bits, since a branch would keep the loop around it from vectorising.
+#[inline(always)]
+pub fn kept_if(condition: bool, value: f32) -> f32 {
+    f32::from_bits(value.to_bits() & u32::from(condition).wrapping_neg())
+}
+
 /// The nearest of 0 to 255, ties to even. The sum leaves it in the low bits, which vectorises.
 #[inline(always)]
 pub fn to_byte(value: f32) -> u8 {

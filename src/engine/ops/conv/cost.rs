@@ -2,7 +2,7 @@
 
 use super::Geometry;
 use super::quantized::{Dequantize, PackQuantized, PackedQuantizedConv, Quantize};
-use super::{ConvFilterGrad, PackFilter, PackedConv, PackedInputGrad};
+use super::{FilterGrad, JoinedConv, PackFilter, PackedConv, PackedInputGrad};
 use crate::engine::DType;
 use crate::engine::device::Cost;
 use crate::engine::ops::norm::Epilogue;
@@ -48,7 +48,21 @@ impl Cost for PackedInputGrad {
     }
 }
 
-impl Cost for ConvFilterGrad {
+impl Cost for JoinedConv {
+    fn detail(&self) -> String {
+        self.main.window_text() + " +shortcut" + Epilogue { residual: false, relu: self.relu }.text()
+    }
+
+    fn flops(&self) -> usize {
+        self.main.flops() + self.shortcut.flops()
+    }
+
+    fn arithmetic(&self) -> DType {
+        self.main.dtype
+    }
+}
+
+impl Cost for FilterGrad {
     fn detail(&self) -> String {
         self.0.window_text()
     }

@@ -1,9 +1,8 @@
 use super::quantized::{Dequantize, PackQuantized, PackedQuantizedConv, Quantize};
-use super::{ConvFilterGrad, Finishing, Geometry, PackFilter, PackedConv, PackedInputGrad};
+use super::{FilterGrad, Finishing, Geometry, JoinedConv, PackFilter, PackedConv, PackedInputGrad};
 use crate::engine::Spec;
 use crate::engine::device::cuda::cudnn::{Convolution, Pass};
 use crate::engine::device::cuda::{Arg, Arguments, Grid, LaunchPlan, OnCuda, Variant, arguments, inputs, outputs};
-use crate::engine::ops::elementwise::Convert;
 use crate::engine::ops::norm::EPSILON;
 use crate::engine::{DType, Result};
 
@@ -52,20 +51,11 @@ impl OnCuda for PackedInputGrad {
     }
 }
 
-impl OnCuda for ConvFilterGrad {
+impl OnCuda for FilterGrad {
     fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
         let [dy, x] = inputs();
         let [dfilter] = outputs();
-        let convolution = self.0.for_cudnn(Pass::FilterGradient);
-        if self.0.dtype == DType::F32 {
-            return plan.convolve(convolution, &[x, dfilter, dy]);
-        }
-        // The precompiled engines write the gradient in the activations' type.
-        let length = self.0.filter_spec().elements();
-        let rounded = plan.scratch(length * self.0.dtype.size());
-        plan.convolve(convolution, &[x, rounded.clone(), dy])?;
-        Convert { from: self.0.dtype, to: DType::F32, length, scale: 1.0 }.launch(plan, rounded, dfilter);
-        Ok(())
+        plan.convolve(self.0.for_cudnn(Pass::FilterGradient), &[x, dfilter, dy])
     }
 }
 
@@ -114,10 +104,10 @@ macro_rules! only_on_the_cpu {
     ($($kernel:ty),*) => {$(
         impl OnCuda for $kernel {
             fn launches(&self, _plan: &mut LaunchPlan<'_>) -> Result<()> {
-                unreachable!("on CUDA an int8 convolution becomes a tiled op")
+                unreachable!("on CUDA this convolution becomes a tiled op")
             }
         }
     )*};
 }
 
-only_on_the_cpu!(PackQuantized, PackedQuantizedConv);
+only_on_the_cpu!(JoinedConv, PackQuantized, PackedQuantizedConv);

@@ -7,12 +7,15 @@ mod cpu;
 mod cuda;
 pub mod quantized;
 mod reference;
+mod space_to_depth;
 
+use super::elementwise::{Combine, Convert};
 use super::norm::Epilogue;
 use crate::engine::device::cpu::tile;
 use crate::engine::error::{Result, require};
 use crate::engine::tape::{Backward, Lower, Lowering, Node, Op, Target};
 use crate::engine::{DType, Spec, Tape, Tensor};
+use space_to_depth::Folding;
 
 /// The shapes of a convolution with a square filter. `height`, `width` and `channels` are its input's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -67,6 +70,11 @@ impl Geometry {
         Spec::f32(&[self.filters, self.kernel, self.kernel, self.channels])
     }
 
+    /// The filter in the activations' type.
+    fn rounded_filter_spec(&self) -> Spec {
+        Spec { dtype: self.dtype, ..self.filter_spec() }
+    }
+
     pub(super) fn output_spec(&self) -> Spec {
         Spec::new(self.dtype, &[self.batch, self.out_height(), self.out_width(), self.filters])
     }
@@ -119,7 +127,10 @@ impl Op for Conv {
 
 impl Lower for Conv {
     fn lower(&self, node: &Node, lowering: &mut Lowering) {
-        self.lower_with(Finishing::Fused, node, lowering);
+        match Folding::of(self.geometry, lowering.target).filter(|_| self.norm.is_none()) {
+            Some(folding) => folding.lower_conv(node, lowering),
+            None => self.lower_with(Finishing::Fused, node, lowering),
+        }
     }
 }
 
@@ -173,6 +184,58 @@ pub struct ConvFilterGrad(Geometry);
 
 impl Op for ConvFilterGrad {}
 
+impl Lower for ConvFilterGrad {
+    fn lower(&self, node: &Node, lowering: &mut Lowering) {
+        let geometry = self.0;
+        if let Some(folding) = Folding::of(geometry, lowering.target) {
+            return folding.lower_filter_grad(node, lowering);
+        }
+        if geometry.dtype == DType::F32 || matches!(lowering.target, Target::Cpu(_)) {
+            return lowering.push(FilterGrad(geometry), node.inputs.clone(), node.outputs.clone());
+        }
+        let rounded =
+            lowering.push_temporaries(FilterGrad(geometry), node.inputs.clone(), vec![geometry.rounded_filter_spec()]);
+        let length = geometry.filter_spec().elements();
+        lowering.push(
+            Convert { from: geometry.dtype, to: DType::F32, length, scale: 1.0 },
+            rounded,
+            node.outputs.clone(),
+        );
+    }
+}
+
+/// `(dy, x) → dfilter`. The CPU writes it in f32, and cuDNN's precompiled engines in the activations' type.
+#[derive(Debug)]
+struct FilterGrad(Geometry);
+
+/// `(x, packed filter, bias, the shortcut's x, its packed filter) → y`, for 1×1 convolutions on the CPU.
+#[derive(Debug)]
+struct JoinedConv {
+    main: Geometry,
+    shortcut: Geometry,
+    relu: bool,
+}
+
+impl Conv {
+    /// Whether the CPU can take a 1×1 `shortcut` as more of this convolution's sum.
+    pub(super) fn can_join_on_cpu(&self, shortcut: &Geometry) -> bool {
+        let is_wide = |geometry: &Geometry| geometry.channels.is_multiple_of(16);
+        self.geometry.kernel == 1 && is_wide(&self.geometry) && is_wide(shortcut)
+    }
+
+    /// The node's inputs are `(x, filter, affine, running)`, and the same of the shortcut.
+    pub(super) fn lower_joined(main: Geometry, shortcut: Geometry, relu: bool, node: &Node, lowering: &mut Lowering) {
+        let (own, other) = node.inputs.split_at(4);
+        let packed = PackFilter::record(lowering, main, &own[1..], false);
+        let other_packed = PackFilter::record(lowering, shortcut, &other[1..], false);
+        let spec = lowering.values[packed[1].id].spec.clone();
+        let sum = Combine { dtype: DType::F32, length: spec.elements(), weights: [1.0, 1.0] };
+        let bias = lowering.push_temporaries(sum, vec![packed[1], other_packed[1]], vec![spec])[0];
+        let inputs = vec![own[0], packed[0], bias, other[0], other_packed[0]];
+        lowering.push(JoinedConv { main, shortcut, relu }, inputs, node.outputs.clone());
+    }
+}
+
 /// `(x, packed filter, bias?, residual?) → y`
 #[derive(Debug)]
 struct PackedConv(Conv, Finishing);
@@ -185,7 +248,7 @@ struct PackedInputGrad(ConvInputGrad);
 ///
 /// For cuDNN the packed filter is KRSC in the activations' type. For the CPU it is the micro-kernel's panels.
 #[derive(Debug)]
-struct PackFilter {
+pub struct PackFilter {
     dtype: DType,
     filters: usize,
     taps: usize,
@@ -210,7 +273,7 @@ impl PackFilter {
         }
         let (packed, bias) = match isa.map(tile::columns) {
             None if dtype == DType::F32 && !fold => return sources.to_vec(),
-            None => (Spec::new(dtype, &geometry.filter_spec().shape), Spec::new(dtype, &[filters])),
+            None => (geometry.rounded_filter_spec(), Spec::new(dtype, &[filters])),
             Some(columns) => (Spec::f32(&pack.panel_shape(columns)), Spec::f32(&[filters.next_multiple_of(columns)])),
         };
         let mut outputs = vec![lowering.temporary(packed)];

@@ -1,5 +1,5 @@
 use super::{Combine, Convert, Fill, Rectify};
-use crate::engine::device::cuda::{Arg, Arguments, Grid, LaunchPlan, OnCuda, Variant, arguments, inputs, outputs};
+use crate::engine::device::cuda::{Arguments, Grid, LaunchPlan, OnCuda, Variant, arguments, inputs, outputs};
 use crate::engine::{DType, Result};
 
 fn launch(plan: &mut LaunchPlan<'_>, name: &'static str, dtype: DType, length: usize, own: Arguments) {
@@ -15,21 +15,15 @@ impl OnCuda for Fill {
     }
 }
 
-impl Convert {
-    pub(in crate::engine::ops) fn launch(&self, plan: &mut LaunchPlan<'_>, x: Arg, y: Arg) {
+impl OnCuda for Convert {
+    fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
+        let [x] = inputs();
+        let [y] = outputs();
         let from_f32 = self.from == DType::F32;
         let to_f32 = self.to == DType::F32;
         let narrower = if from_f32 { self.to } else { self.from };
         let arguments = arguments! { x, y, scale: self.scale, from_f32, to_f32 };
         launch(plan, "elementwise::convert", narrower, self.length, arguments);
-    }
-}
-
-impl OnCuda for Convert {
-    fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
-        let [x] = inputs();
-        let [y] = outputs();
-        self.launch(plan, x, y);
         Ok(())
     }
 }

@@ -82,6 +82,13 @@ pub struct Convert {
     pub(super) scale: f32,
 }
 
+impl Convert {
+    /// Whether it makes f32 of the same values.
+    pub fn only_widens(&self) -> bool {
+        self.to == DType::F32 && self.scale == 1.0
+    }
+}
+
 impl Op for Convert {
     fn gradient(&self, tape: &mut Tape, call: &Backward) -> Result<Vec<Option<Tensor>>> {
         let dy = call.incoming(tape, 0);
@@ -92,8 +99,8 @@ impl Op for Convert {
 /// `(a, b) → weights[0] · a + weights[1] · b`
 #[derive(Clone, Copy, Debug)]
 pub struct Combine {
-    dtype: DType,
-    length: usize,
+    pub(super) dtype: DType,
+    pub(super) length: usize,
     pub weights: [f32; 2],
 }
 

@@ -22,7 +22,7 @@ impl OnCpu for Views {
 impl Normalisation {
     /// Normalises a colour that is on the scale of bytes.
     #[inline(always)]
-    fn apply<T: Float>(&self, colour: [f32; 3]) -> [T; 3] {
+    pub(in crate::engine::ops) fn apply<T: Float>(&self, colour: [f32; 3]) -> [T; 3] {
         std::array::from_fn(|c| T::narrow((colour[c] - 255.0 * self.mean[c]) * (1.0 / (255.0 * self.deviation[c]))))
     }
 }

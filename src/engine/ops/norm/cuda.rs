@@ -2,88 +2,93 @@ use super::{BatchNorm, BatchNormGrad, EPSILON, FrozenNorm, MOMENTUM, Norm};
 use crate::engine::Result;
 use crate::engine::device::cuda::{Arg, Arguments, Grid, LaunchPlan, OnCuda, Variant, arguments, inputs, outputs};
 
-/// How blocks cover the rows and channels; `kernels/norm.cu` explains it.
-struct Tiling {
-    variant: Variant,
-    grid: Grid,
-    share_count: usize,
-    sizes: Arguments,
+/// Two for each of an H100's multiprocessors. Every block totals all the shares of its channels, so more would cost more.
+const MOST_BLOCKS: usize = 264;
+
+/// How blocks cover the rows and channels; `kernels/norm.cuh` explains it.
+pub struct Tiling {
+    pub variant: Variant,
+    pub grid: Grid,
+    pub lanes: usize,
+    pub share_count: usize,
 }
 
 impl Norm {
-    fn tiling(&self) -> Tiling {
-        let Self { rows, channels, .. } = *self;
-        let variant = Variant::widest(self.dtype, channels);
-        let packs = channels / variant.pack;
-        let lanes = packs.next_power_of_two().min(32);
+    pub(in crate::engine::ops) fn tiling(&self) -> Tiling {
+        let variant = Variant::widest(self.dtype, self.channels);
+        let packs = self.channels / variant.pack;
+        // Fewer channels in a block leave it fewer shares to total. It still takes 64 or 128 bytes of each row.
+        let most_lanes = match (variant.pack, packs) {
+            (1, _) => 32,
+            (_, 32..) => 8,
+            _ => 4,
+        };
+        let lanes = packs.next_power_of_two().min(most_lanes);
         let tiles = packs.div_ceil(lanes);
-        // At least four rows for each of 256 threads, and about as many blocks as the largest card holds at once.
-        let share_count = rows.div_ceil(4 * 256 / lanes).min(1024_usize.div_ceil(tiles));
-        let grid = Grid::blocks(tiles).times(share_count);
-        Tiling { variant, grid, share_count, sizes: arguments! { rows, channels, lanes } }
+        // Each of 256 threads has at least four rows.
+        let share_count = self.rows.div_ceil(4 * 256 / lanes).min((MOST_BLOCKS / tiles).max(1));
+        let grid = Grid::blocks(tiles).times(share_count).with_shared_floats_per_thread(2 * variant.pack);
+        Tiling { variant, grid, lanes, share_count }
     }
 
-    /// Launches a kernel that sums, and returns the shares that it writes.
-    fn sum(&self, plan: &mut LaunchPlan<'_>, name: &'static str, tensors: Arguments) -> Arg {
-        let Tiling { variant, grid, share_count, sizes } = self.tiling();
+    fn launch(&self, plan: &mut LaunchPlan<'_>, name: &'static str, own: Arguments) {
+        let Tiling { variant, grid, lanes, .. } = self.tiling();
+        plan.launch(name, variant, grid, own.and(arguments! { rows: self.rows, channels: self.channels, lanes }));
+    }
+
+    /// Launches a kernel that sums, and returns the arguments by which the next finds its shares.
+    fn sum(&self, plan: &mut LaunchPlan<'_>, name: &'static str, own: Arguments) -> Arguments {
+        let share_count = self.tiling().share_count;
         let shares = plan.scratch(4 * share_count * 2 * self.channels);
-        let grid = grid.with_shared_floats_per_thread(2 * variant.pack);
-        plan.launch(name, variant, grid, tensors.and(arguments! { shares }).and(sizes));
-        shares
+        self.launch(plan, name, own.and(arguments! { shares }));
+        arguments! { shares, share_count }
     }
 
-    fn launch_apply(&self, plan: &mut LaunchPlan<'_>, statistics: Arg, frozen: bool) {
-        let [x, affine, _running, residual] = inputs();
-        let [y] = outputs();
-        let Tiling { variant, grid, sizes, .. } = self.tiling();
-        let residual = residual.when(self.epilogue.residual);
-        let rectify = self.epilogue.relu;
-        let arguments = arguments! { x, affine, statistics, residual, y, rectify, frozen, epsilon: EPSILON };
-        plan.launch("norm::apply", variant, grid, arguments.and(sizes));
+    /// Sums the op's first input, which is `dy`, against `x`, and returns the shares.
+    pub(in crate::engine::ops) fn sum_gradient(&self, plan: &mut LaunchPlan<'_>, x: Arg) -> Arguments {
+        let [dy, _x, affine, statistics] = inputs();
+        self.sum(plan, "norm::gradient_sums", arguments! { dy, x, statistics, affine, gate: self.epilogue.relu })
     }
 }
 
 impl OnCuda for BatchNorm {
     fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
-        let [x, _affine, running] = inputs();
-        let [_y, statistics] = outputs();
-        let norm @ Norm { rows, channels, .. } = self.0;
-        let Tiling { variant, share_count, .. } = norm.tiling();
+        let [x, affine, running, residual] = inputs();
+        let [y, statistics, mask] = outputs();
+        let norm = self.0;
+        let residual = residual.when(norm.epilogue.residual);
+        let own = arguments! { residual, y, mask: mask.when(norm.keeps_mask()), rectify: norm.epilogue.relu };
         let shares = norm.sum(plan, "norm::partial_statistics", arguments! { x });
-        let arguments = arguments! { x, shares, statistics, running, rows, channels, share_count }
-            .and(arguments! { epsilon: EPSILON, momentum: MOMENTUM });
-        plan.launch("norm::finish_statistics", variant, Grid::warps(channels), arguments);
-        norm.launch_apply(plan, statistics, false);
+        let for_statistics = arguments! { x, affine, running, statistics, epsilon: EPSILON, momentum: MOMENTUM };
+        norm.launch(plan, "norm::apply", shares.and(for_statistics).and(own));
         Ok(())
     }
 }
 
 impl OnCuda for FrozenNorm {
     fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
-        let [_x, _affine, running] = inputs();
-        self.0.launch_apply(plan, running, true);
+        let [x, affine, running, residual] = inputs();
+        let [y] = outputs();
+        let residual = residual.when(self.0.epilogue.residual);
+        let own = arguments! { x, affine, running, residual, y, rectify: self.0.epilogue.relu, epsilon: EPSILON };
+        self.0.launch(plan, "norm::apply_frozen", own);
         Ok(())
     }
 }
 
 impl OnCuda for BatchNormGrad {
     fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
-        let [dy, x, affine, statistics, y, addend] = inputs();
+        let [dy, x, affine, statistics, mask, addend] = inputs();
         let [dx, daffine, dresidual] = outputs();
-        let norm @ Norm { channels, .. } = self.norm;
-        let Tiling { variant, grid, share_count, sizes } = norm.tiling();
-        let gate = self.gates_by_x();
-        let shares = if self.masks_residual() {
-            let tensors = arguments! { dy, x, statistics, y, addend: addend.when(self.addend), dresidual };
-            norm.sum(plan, "norm::residual_gradient_sums", tensors)
+        let norm = self.norm;
+        let (shares, dy) = if norm.keeps_mask() {
+            let tensors = arguments! { dy, x, statistics, mask, addend: addend.when(self.addend), dresidual };
+            (norm.sum(plan, "norm::residual_gradient_sums", tensors), dresidual)
         } else {
-            norm.sum(plan, "norm::gradient_sums", arguments! { dy, x, statistics, affine: affine.clone().when(gate) })
+            (norm.sum_gradient(plan, x.clone()), dy)
         };
-        let arguments = arguments! { shares, statistics, daffine, channels, share_count };
-        plan.launch("norm::finish_gradient", variant, Grid::warps(channels), arguments);
-        let dy = if self.masks_residual() { dresidual } else { dy };
-        let arguments = arguments! { dy, x, affine, statistics, daffine, dx, gate };
-        plan.launch("norm::apply_gradient", variant, grid, arguments.and(sizes));
+        let own = arguments! { dy, x, affine, statistics, daffine, dx, gate: self.gates_by_x() };
+        norm.launch(plan, "norm::apply_gradient", shares.and(own));
         Ok(())
     }
 }

@@ -3,12 +3,14 @@
 //! `affine` is `[2, C]`: γ, then β. `running` is `[2, C]`: the mean, then the unbiased variance. Statistics are f32.
 
 mod cost;
-mod cpu;
-mod cuda;
+pub(super) mod cpu;
+pub(super) mod cuda;
+mod mask;
 mod reference;
 
 pub(super) use cpu::frozen_scale_and_shift;
 
+use crate::engine::device::cuda::Variant;
 use crate::engine::tape::{Backward, Op};
 use crate::engine::{DType, Result, Spec, Tape, Tensor};
 
@@ -33,6 +35,32 @@ pub struct Norm {
     pub epilogue: Epilogue,
 }
 
+impl Norm {
+    /// After a residual, `x` no longer shows what ReLU blocked, so training keeps a bit for each element.
+    pub fn keeps_mask(&self) -> bool {
+        self.epilogue.residual && self.epilogue.relu
+    }
+
+    /// The channels in one byte of that mask, which are those that one thread of a card holds.
+    fn mask_pack(&self) -> usize {
+        Variant::widest(self.dtype, self.channels).pack
+    }
+
+    /// Checks the `parameters`, which are `affine` and `running`, against `x`.
+    pub(super) fn of(tape: &Tape, x: Tensor, parameters: [Tensor; 2], epilogue: Epilogue) -> Result<Self> {
+        let dtype = tape.float_type("batch_norm", x)?;
+        let channels = tape.spec(x).channels();
+        let norm = Self { dtype, rows: tape.spec(x).elements() / channels, channels, epilogue };
+        parameters.iter().try_for_each(|&tensor| tape.expect("batch_norm", tensor, &norm.pair_spec()))?;
+        Ok(norm)
+    }
+
+    /// Of `affine`, `running` and the statistics.
+    pub(super) fn pair_spec(&self) -> Spec {
+        Spec::f32(&[2, self.channels])
+    }
+}
+
 /// Whose statistics normalise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -52,24 +80,23 @@ impl Tape {
         mode: Mode,
     ) -> Result<Tensor> {
         let spec = self.spec(x).clone();
-        let dtype = self.float_type("batch_norm", x)?;
-        let channels = spec.channels();
-        let pair = Spec::f32(&[2, spec.channels()]);
-        parameters.iter().try_for_each(|&tensor| self.expect("batch_norm", tensor, &pair))?;
+        let norm = Norm::of(self, x, parameters, Epilogue { residual: residual.is_some(), relu })?;
         residual.iter().try_for_each(|&tensor| self.expect("batch_norm", tensor, &spec))?;
-        let epilogue = Epilogue { residual: residual.is_some(), relu };
-        let norm = Norm { dtype, rows: spec.elements() / channels, channels, epilogue };
         let inputs = [&[x], &parameters[..], residual.as_slice()].concat();
+        let mask = Spec::new(DType::U8, &[norm.rows, norm.channels / norm.mask_pack()]);
         Ok(match mode {
-            Mode::Training => self.push(BatchNorm(norm), &inputs, [spec, pair])[0],
+            Mode::Training if norm.keeps_mask() => {
+                self.push(BatchNorm(norm), &inputs, [spec, norm.pair_spec(), mask])[0]
+            }
+            Mode::Training => self.push(BatchNorm(norm), &inputs, [spec, norm.pair_spec()])[0],
             Mode::Inference => self.push(FrozenNorm(norm), &inputs, [spec])[0],
         })
     }
 }
 
-/// `(x, affine, running, residual?) → (y, statistics)`. The statistics are μ, then `1/√(σ² + ε)`.
+/// `(x, affine, running, residual?) → (y, statistics, mask?)`. The statistics are μ, then `1/√(σ² + ε)`.
 #[derive(Clone, Copy, Debug)]
-pub struct BatchNorm(Norm);
+pub struct BatchNorm(pub(super) Norm);
 
 impl Op for BatchNorm {
     fn gradient(&self, tape: &mut Tape, call: &Backward) -> Result<Vec<Option<Tensor>>> {
@@ -78,12 +105,13 @@ impl Op for BatchNorm {
         let affine = call.inputs[1];
         let mut inputs = vec![dy, x, affine, call.outputs[1]];
         let op = BatchNormGrad { norm: self.0, addend: false };
-        inputs.extend(op.masks_residual().then_some(call.outputs[0]));
+        inputs.extend(call.outputs.get(2));
         let x_spec = tape.spec(x).clone();
         let affine_spec = tape.spec(affine).clone();
-        let [dx, daffine, dresidual] = if op.masks_residual() {
+        let [dx, daffine, dresidual] = if self.0.keeps_mask() {
             tape.push(op, &inputs, [x_spec.clone(), affine_spec, x_spec])
         } else {
+            // Without ReLU the residual's gradient is `dy` itself, and is not written again.
             let [dx, daffine] = tape.push(op, &inputs, [x_spec, affine_spec]);
             [dx, daffine, dy]
         };
@@ -98,7 +126,7 @@ impl Op for BatchNorm {
 }
 
 /// `(dy, x, affine, statistics) → (dx, daffine)`, or after a residual and ReLU,
-/// `(dy, x, affine, statistics, y, addend?) → (dx, daffine, dresidual)`, where the gradient is `dy + addend`.
+/// `(dy, x, affine, statistics, mask, addend?) → (dx, daffine, dresidual)`, where the gradient is `dy + addend`.
 #[derive(Clone, Copy, Debug)]
 pub struct BatchNormGrad {
     pub norm: Norm,
@@ -106,12 +134,7 @@ pub struct BatchNormGrad {
 }
 
 impl BatchNormGrad {
-    /// Without ReLU the residual's gradient is `dy` itself, and is not written again.
-    pub fn masks_residual(&self) -> bool {
-        self.norm.epilogue.residual && self.norm.epilogue.relu
-    }
-
-    /// Without a residual, `x` shows what ReLU blocked, which saves reading `y`.
+    /// Without a residual, `x` shows what ReLU blocked, and no mask is needed.
     fn gates_by_x(&self) -> bool {
         !self.norm.epilogue.residual && self.norm.epilogue.relu
     }
@@ -119,7 +142,7 @@ impl BatchNormGrad {
 
 /// Every device rounds this alike, since it has no sum to contract into a multiply-add.
 #[inline(always)]
-fn is_blocked(centred: f32, scale: f32, shift: f32) -> bool {
+pub(super) fn is_blocked(centred: f32, scale: f32, shift: f32) -> bool {
     centred * scale <= -shift
 }
 

@@ -13,6 +13,11 @@ impl Norm {
         means
     }
 
+    fn mask_of(self, y: Values) -> Values {
+        let pack = self.mask_pack();
+        formula(move |byte| (0..pack).filter(|bit| y(byte * pack + bit) > 0.0).map(|bit| f64::from(1 << bit)).sum())
+    }
+
     fn output(self, inputs: &[Values], statistics: Values) -> Values {
         let x = inputs[0].clone();
         let affine = inputs[1].clone();
@@ -46,7 +51,9 @@ impl Reference for BatchNorm {
         let unbiased = variances.iter().map(|variance| variance * norm.rows as f64 / (norm.rows.max(2) - 1) as f64);
         let batch = means.iter().copied().chain(unbiased).enumerate();
         let updated = batch.map(|(i, value)| running(i) + f64::from(MOMENTUM) * (value - running(i)));
-        vec![norm.output(inputs, statistics.clone()), statistics, table(updated.collect())]
+        let y = norm.output(inputs, statistics.clone());
+        let mask = norm.keeps_mask().then(|| norm.mask_of(y.clone()));
+        [y, statistics].into_iter().chain(mask).chain([table(updated.collect())]).collect()
     }
 
     fn domain(&self, input: usize) -> Domain {
@@ -85,7 +92,8 @@ impl Reference for BatchNormGrad {
             let gate = || {
                 is_blocked(single(1, i) - single(3, c), single(2, c) * single(3, channels + c), single(2, channels + c))
             };
-            let blocked = if op.masks_residual() { all[4](i) <= 0.0 } else { op.gates_by_x() && gate() };
+            let is_masked = || all[4](i / norm.mask_pack()) as u8 >> (i % norm.mask_pack()) & 1 == 0;
+            let blocked = if norm.keeps_mask() { is_masked() } else { op.gates_by_x() && gate() };
             match (blocked, all.get(5)) {
                 (true, _) => 0.0,
                 (false, Some(addend)) => op.norm.dtype.round(dy(i) + addend(i)),
@@ -96,7 +104,7 @@ impl Reference for BatchNormGrad {
         let along_x = norm.channel_means(|i, c| masked(i) * normalised(i, c));
         let along_one = norm.channel_means(|i, _| masked(i));
         let daffine = table(along_x.iter().chain(&along_one).map(|mean| mean * norm.rows as f64).collect());
-        let dresidual = self.masks_residual().then(|| masked.clone());
+        let dresidual = norm.keeps_mask().then(|| masked.clone());
         let dx = formula(move |i| {
             let c = i % channels;
             affine(c) * deviations(channels + c) * (masked(i) - along_one[c] - normalised(i, c) * along_x[c])
@@ -105,6 +113,10 @@ impl Reference for BatchNormGrad {
     }
 
     fn domain(&self, input: usize) -> Domain {
-        if input == 3 { Domain::Positive } else { Domain::Signed(1.0) }
+        match input {
+            3 => Domain::Positive,
+            4 => Domain::Below(256),
+            _ => Domain::Signed(1.0),
+        }
     }
 }

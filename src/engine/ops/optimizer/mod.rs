@@ -1,4 +1,6 @@
-//! The global gradient norm, and one update of all parameters with the gradients clipped to it. All f32.
+//! The global gradient norm, and one update of all parameters with the gradients clipped to it.
+//!
+//! A tape records them in f32. On a card the compiler may then let them read and write bf16 filters; see `program/rounded.rs`.
 
 mod cost;
 mod cpu;
@@ -57,7 +59,11 @@ impl Tape {
     /// The length of all `gradients` taken as one vector.
     pub fn global_norm(&mut self, gradients: &[Tensor]) -> Result<Tensor> {
         let lengths = self.f32_lengths("global_norm", gradients.iter().copied())?;
-        Ok(self.push(GlobalNorm { chunks: chunk_list(&lengths), lengths }, gradients, [Spec::f32(&[])])[0])
+        Ok(self.push(
+            GlobalNorm { chunks: chunk_list(&lengths), lengths, rounded_gradients: Vec::new() },
+            gradients,
+            [Spec::f32(&[])],
+        )[0])
     }
 
     /// Updates every slot, with the gradients scaled down if their `norm` is above `clip`. See [`Rule::pace`].
@@ -73,7 +79,17 @@ impl Tape {
             inputs.extend(&slot.states);
         }
         let rate_scales = slots.iter().map(|slot| slot.rate_scale).collect();
-        self.push(Update { rule, clip, chunks: chunk_list(&lengths), lengths, rate_scales }, &inputs, []);
+        let chunks = chunk_list(&lengths);
+        let update = Update {
+            rule,
+            clip,
+            chunks,
+            lengths,
+            rate_scales,
+            rounded_gradients: Vec::new(),
+            rounded_parameters: Vec::new(),
+        };
+        self.push(update, &inputs, []);
         Ok(())
     }
 
@@ -92,6 +108,8 @@ impl Tape {
 pub struct GlobalNorm {
     lengths: Vec<usize>,
     chunks: Vec<(usize, usize)>,
+    /// The inputs that are in bf16, on a card.
+    pub(in crate::engine) rounded_gradients: Vec<usize>,
 }
 
 impl Op for GlobalNorm {}
@@ -102,7 +120,7 @@ impl std::fmt::Debug for GlobalNorm {
     }
 }
 
-/// `(pace, norm, then each slot's gradient, parameter and moments) → ()`
+/// `(pace, norm, then each slot's gradient, parameter and moments) → (rounded parameters…)`
 #[derive(Clone)]
 pub struct Update {
     rule: Rule,
@@ -110,9 +128,16 @@ pub struct Update {
     lengths: Vec<usize>,
     rate_scales: Vec<f32>,
     chunks: Vec<(usize, usize)>,
+    /// The inputs that are in bf16, on a card.
+    pub(in crate::engine) rounded_gradients: Vec<usize>,
+    /// For each output, the input of which it is a copy in bf16.
+    pub(in crate::engine) rounded_parameters: Vec<usize>,
 }
 
 impl Update {
+    /// The number of elements that a tensor must be a multiple of, to be read or written in bf16.
+    pub const ROUNDED_PACK: usize = 8;
+
     /// The index of a slot's gradient among the inputs.
     fn first_input(&self, slot: usize) -> usize {
         2 + slot * (2 + self.rule.moments())

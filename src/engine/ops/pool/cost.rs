@@ -1,23 +1,11 @@
 //! The work in each kernel, for profiles.
 
-use super::{FrozenMaxPool, MaxPool, MaxPoolGrad, MeanPool, MeanPoolGrad};
+use super::{MaxPool, MeanPool, MeanPoolGrad};
 use crate::engine::device::Cost;
 
 impl Cost for MaxPool {
     fn flops(&self) -> usize {
-        9 * self.0.batch * self.0.out_height() * self.0.out_width() * self.0.channels
-    }
-}
-
-impl Cost for FrozenMaxPool {
-    fn flops(&self) -> usize {
-        MaxPool(self.0).flops()
-    }
-}
-
-impl Cost for MaxPoolGrad {
-    fn flops(&self) -> usize {
-        9 * self.0.batch * self.0.out_height() * self.0.out_width() * self.0.channels
+        9 * self.0.out_pixels() * self.0.channels
     }
 }
 

@@ -5,49 +5,52 @@ mod cpu;
 mod cuda;
 mod reference;
 
-use super::norm::Mode;
 use crate::engine::tape::{Backward, Op};
 use crate::engine::{DType, Result, Spec, Tape, Tensor};
 
 /// The shape of the tensor that is pooled.
 #[derive(Clone, Copy, Debug)]
 pub struct Pooled {
-    dtype: DType,
-    batch: usize,
-    height: usize,
-    width: usize,
-    channels: usize,
+    pub(super) dtype: DType,
+    pub(super) batch: usize,
+    pub(super) height: usize,
+    pub(super) width: usize,
+    pub(super) channels: usize,
 }
 
 impl Pooled {
-    fn of(tape: &Tape, op: &'static str, x: Tensor) -> Result<Self> {
+    pub(super) fn of(tape: &Tape, op: &'static str, x: Tensor) -> Result<Self> {
         let [batch, height, width, channels] = tape.dims(op, x)?;
         Ok(Self { dtype: tape.float_type(op, x)?, batch, height, width, channels })
     }
 
-    fn out_height(&self) -> usize {
+    pub(super) fn out_height(&self) -> usize {
         self.height.div_ceil(2)
     }
 
-    fn out_width(&self) -> usize {
+    pub(super) fn out_width(&self) -> usize {
         self.width.div_ceil(2)
     }
 
-    fn positions(&self) -> usize {
+    pub(super) fn positions(&self) -> usize {
         self.height * self.width
+    }
+
+    pub(super) fn out_pixels(&self) -> usize {
+        self.batch * self.out_height() * self.out_width()
+    }
+
+    /// Of a tensor with an element for each window.
+    pub(super) fn out_spec(&self, dtype: DType) -> Spec {
+        Spec::new(dtype, &[self.batch, self.out_height(), self.out_width(), self.channels])
     }
 }
 
 impl Tape {
-    /// Only in training does it keep what its gradient needs.
-    pub fn max_pool(&mut self, x: Tensor, mode: Mode) -> Result<Tensor> {
+    /// It has no gradient. Training pools with [`Tape::batch_norm_and_pool`].
+    pub fn max_pool(&mut self, x: Tensor) -> Result<Tensor> {
         let pooled = Pooled::of(self, "max_pool", x)?;
-        let shape = [pooled.batch, pooled.out_height(), pooled.out_width(), pooled.channels];
-        let [y, winners] = [pooled.dtype, DType::U8].map(|dtype| Spec::new(dtype, &shape));
-        Ok(match mode {
-            Mode::Training => self.push(MaxPool(pooled), &[x], [y, winners])[0],
-            Mode::Inference => self.push(FrozenMaxPool(pooled), &[x], [y])[0],
-        })
+        Ok(self.push(MaxPool(pooled), &[x], [pooled.out_spec(pooled.dtype)])[0])
     }
 
     /// `[N, H, W, C]` to `[N, C]`, in f32.
@@ -57,29 +60,11 @@ impl Tape {
     }
 }
 
-/// `(x) → (y, winners)`. A winner is the tap, 0 to 8, of the first maximum; NaN beats everything.
+/// `(x) → y`. NaN beats everything.
 #[derive(Clone, Copy, Debug)]
 pub struct MaxPool(Pooled);
 
-impl Op for MaxPool {
-    fn gradient(&self, tape: &mut Tape, call: &Backward) -> Result<Vec<Option<Tensor>>> {
-        let inputs = [call.incoming(tape, 0), call.outputs[1]];
-        let spec = tape.spec(call.inputs[0]).clone();
-        Ok(tape.push(MaxPoolGrad(self.0), &inputs, [spec]).map(Some).into())
-    }
-}
-
-/// `(x) → y`
-#[derive(Clone, Copy, Debug)]
-pub struct FrozenMaxPool(Pooled);
-
-impl Op for FrozenMaxPool {}
-
-/// `(dy, winners) → dx`
-#[derive(Clone, Copy, Debug)]
-pub struct MaxPoolGrad(Pooled);
-
-impl Op for MaxPoolGrad {}
+impl Op for MaxPool {}
 
 /// `(x) → y`, the mean over each image's pixels in f32.
 #[derive(Clone, Copy, Debug)]

@@ -2,6 +2,9 @@ use super::{RegionPool, RegionPoolGrad};
 use crate::engine::Result;
 use crate::engine::device::cuda::{Grid, LaunchPlan, OnCuda, Variant, arguments, inputs, outputs};
 
+/// The pixels of one block of `kernels/region_grad.cu`.
+const PIXELS: usize = 7;
+
 impl OnCuda for RegionPool {
     fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
         let [attention, trunk, noise] = inputs();
@@ -19,12 +22,11 @@ impl OnCuda for RegionPoolGrad {
         let [attention, trunk, fake, dregions, dlocal, deffect] = inputs();
         let [dattention, dtrunk] = outputs();
         let RegionPool { dtype, batch, positions, maps, channels } = self.0;
-        let variant = Variant::scalar(dtype);
-        let common = arguments! { dregions, dlocal, deffect, positions, maps, channels };
-        let arguments = common.clone().and(arguments! { trunk, dattention, batch });
-        plan.launch("region::attention_grad", variant, Grid::warps(batch * positions), arguments);
-        let grid = Grid::threads(channels).times(batch).with_shared_floats_per_thread(maps);
-        plan.launch("region::trunk_grad", variant, grid, common.and(arguments! { attention, fake, dtrunk }));
+        let grid = Grid::blocks(positions.div_ceil(PIXELS)).times(batch);
+        let grid = grid.with_shared_floats_per_thread((maps * PIXELS).div_ceil(32));
+        let tensors = arguments! { attention, trunk, fake, dregions, dlocal, deffect, dattention, dtrunk };
+        let arguments = tensors.and(arguments! { positions, maps, channels });
+        plan.launch("region_grad::backward", Variant::widest(dtype, channels), grid, arguments);
         Ok(())
     }
 }

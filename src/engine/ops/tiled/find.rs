@@ -1,4 +1,4 @@
-//! Finds the ops that one of our tensor-core kernels can do at once.
+//! Finds the ops that one of our kernels can do at once.
 
 use super::{ConvProblem, HeadProblem, Problem, StemProblem, Tiled};
 use crate::engine::ops::conv::Conv;
@@ -6,7 +6,7 @@ use crate::engine::ops::conv::quantized::{Quantize, QuantizedConv};
 use crate::engine::ops::input::Views;
 use crate::engine::ops::linear::Linear;
 use crate::engine::ops::norm::{Epilogue, FrozenNorm};
-use crate::engine::ops::pool::FrozenMaxPool;
+use crate::engine::ops::pool::MaxPool;
 use crate::engine::ops::refine::Refine;
 use crate::engine::tape::{Node, Op};
 use crate::engine::{DType, Tape, Tensor};
@@ -25,12 +25,12 @@ struct Found {
 }
 
 /// Puts a [`Tiled`] in the place of the last op of each group. The tape's batch norms have been fused already.
-pub fn group(tape: &mut Tape) {
+pub fn group(tape: &mut Tape, on_cuda: bool) {
     // A group moves its earlier ops later, which a write to a state between them would forbid.
     if tape.nodes.iter().any(|node| node.updated().next().is_some()) {
         return;
     }
-    let finder = Finder::new(tape);
+    let finder = Finder::new(tape, on_cuda);
     let mut is_absorbed = vec![false; tape.nodes.len()];
     let mut nodes = Vec::new();
     for (position, node) in tape.nodes.iter().enumerate().rev() {
@@ -56,17 +56,23 @@ fn is_16_bit(dtype: DType) -> bool {
 
 struct Finder<'a> {
     tape: &'a Tape,
+    on_cuda: bool,
     readers: Vec<usize>,
     producers: Vec<Option<usize>>,
 }
 
 impl<'a> Finder<'a> {
-    fn new(tape: &'a Tape) -> Self {
+    fn new(tape: &'a Tape, on_cuda: bool) -> Self {
         let mut producers = vec![None; tape.values.len()];
         for (position, node) in tape.nodes.iter().enumerate() {
             node.outputs.iter().for_each(|output| producers[output.id] = Some(position));
         }
-        Self { tape, readers: tape.readers(), producers }
+        Self { tape, on_cuda, readers: tape.readers(), producers }
+    }
+
+    /// Whether the device has kernels for floats of this type.
+    fn takes(&self, dtype: DType) -> bool {
+        !self.on_cuda || is_16_bit(dtype)
     }
 
     /// The op that makes `tensor`, with its node and position, if it is an `O`.
@@ -93,7 +99,7 @@ impl<'a> Finder<'a> {
             let epilogue = quantization.epilogue();
             ConvProblem { geometry, epilogue, shortcut: None, quantization: Some(quantization) }
         } else {
-            let conv = node.op_as::<Conv>().filter(|conv| is_16_bit(conv.geometry.dtype))?;
+            let conv = node.op_as::<Conv>().filter(|conv| self.takes(conv.geometry.dtype))?;
             ConvProblem { geometry: conv.geometry, epilogue: conv.norm?, shortcut: None, quantization: None }
         };
         if problem.epilogue.residual
@@ -108,6 +114,10 @@ impl<'a> Finder<'a> {
             inputs.extend(&shortcut_node.inputs);
             absorbed.push(position);
         }
+        let joins_on_cpu = || Some(node.op_as::<Conv>()?.can_join_on_cpu(&problem.shortcut?));
+        if !self.on_cuda && joins_on_cpu() != Some(true) {
+            return None;
+        }
         let layer = node.layer.clone();
         Some(Found { problem: Problem::Conv(problem), layer, inputs, outputs: node.outputs.clone(), absorbed })
     }
@@ -118,12 +128,11 @@ impl<'a> Finder<'a> {
         let mut absorbed = Vec::new();
         let pool = match output {
             Some(scale) => {
-                let (_, pool, position) =
-                    self.private_producer::<FrozenMaxPool>(last.inputs[0]).filter(|_| !scale.signed)?;
+                let (_, pool, position) = self.private_producer::<MaxPool>(last.inputs[0]).filter(|_| !scale.signed)?;
                 absorbed.push(position);
                 pool
             }
-            None => last.op_as::<FrozenMaxPool>().map(|_| last)?,
+            None => last.op_as::<MaxPool>().map(|_| last)?,
         };
         let (conv, conv_node, conv_position) = self.private_producer::<Conv>(pool.inputs[0])?;
         let (views, views_node, views_position) = self.private_producer::<Views>(conv_node.inputs[0])?;
@@ -137,7 +146,7 @@ impl<'a> Finder<'a> {
             output,
         };
         let is_resnets = geometry == problem.geometry() && conv.norm == Some(StemProblem::EPILOGUE);
-        (is_resnets && is_16_bit(geometry.dtype) && views.augmentation.is_none()).then(|| Found {
+        (is_resnets && self.takes(geometry.dtype) && views.augmentation.is_none()).then(|| Found {
             problem: Problem::Stem(problem),
             layer: conv_node.layer.clone(),
             inputs: [&views_node.inputs, &conv_node.inputs[1..]].concat(),
@@ -148,7 +157,7 @@ impl<'a> Finder<'a> {
 
     /// `last` is the classifier.
     fn head(&self, last: &Node) -> Option<Found> {
-        last.op_as::<Linear>()?;
+        last.op_as::<Linear>().filter(|_| self.on_cuda)?;
         let &[embedding, weight, bias] = &last.inputs[..] else { return None };
         let (neck, neck_node, neck_position) = self.producer::<FrozenNorm>(embedding)?;
         let (_, refine, refine_position) = self.private_producer::<Refine>(neck_node.inputs[0])?;

@@ -1,9 +1,9 @@
 //! From a tiled op and its choice to kernels.
 
 use super::pack::{PackHead, PackRows, PackStem};
-use super::{Candidate, Choice, ConvProblem, HeadProblem, Problem, StemProblem, Tiled};
+use super::{Candidate, Choice, ConvProblem, HeadProblem, Problem, StemProblem, Tiled, cpu_stem};
 use crate::engine::Tensor;
-use crate::engine::device::cpu::{Call, OnCpu};
+use crate::engine::device::cpu::{Call, Isa, OnCpu};
 use crate::engine::device::cuda::tiles::Tile;
 use crate::engine::ops::conv::Conv;
 use crate::engine::tape::{Lower, Lowering, Node, Target};
@@ -44,7 +44,10 @@ pub(super) struct Head {
 
 impl Lower for Tiled {
     fn lower(&self, node: &Node, lowering: &mut Lowering) {
-        let Target::Cuda(limits) = lowering.target else { unreachable!("only a tape for CUDA is grouped") };
+        let limits = match lowering.target {
+            Target::Cpu(isa) => return self.lower_for_cpu(isa, node, lowering),
+            Target::Cuda(limits) => limits,
+        };
         let Choice { candidate, backwards, most_blocks } = self.choice.unwrap_or(Choice::of(Candidate::Plain));
         let Candidate::Tile(tile) = candidate else { return self.lower_parts(candidate, node, lowering) };
         let is_large = self.problem.picks(limits).first().is_some_and(|pick| pick.batch >= TOO_LARGE_TO_START_EARLY);
@@ -75,6 +78,16 @@ fn lower_conv(problem: ConvProblem, config: Option<Config>, node: &Node, lowerin
 }
 
 impl Tiled {
+    fn lower_for_cpu(&self, isa: Isa, node: &Node, lowering: &mut Lowering) {
+        match self.problem {
+            Problem::Stem(problem) => cpu_stem::lower(problem, isa, node, lowering),
+            Problem::Conv(ConvProblem { geometry, epilogue, shortcut: Some(shortcut), .. }) => {
+                Conv::lower_joined(geometry, shortcut, epilogue.relu, node, lowering);
+            }
+            _ => unreachable!("nothing else is grouped for the CPU"),
+        }
+    }
+
     /// Lowers the ordinary ops that it stands for.
     fn lower_parts(&self, candidate: Candidate, node: &Node, lowering: &mut Lowering) {
         if let Problem::Conv(problem @ ConvProblem { quantization: Some(_), .. }) = self.problem {
@@ -116,7 +129,7 @@ macro_rules! only_on_cuda {
     ($($kernel:ty),*) => {$(
         impl OnCpu for $kernel {
             fn run(&self, _call: &mut Call<'_>) {
-                unreachable!("only a tape for CUDA is grouped")
+                unreachable!("the CPU has kernels of its own for a group")
             }
         }
     )*};

@@ -1,11 +1,13 @@
-//! Inference on CUDA in f16, bf16 and int8, through our own tensor-core kernels.
+//! Inference through kernels that do several ops at once: our tensor-core kernels on CUDA, and on the CPU the stem and a
+//! block's last convolution with its shortcut.
 //!
 //! Models never record this op. The compiler [finds](group) the ops that one of those kernels can do at once, and puts a
-//! [`Tiled`] in their place. Its tuner then picks a [`Candidate`] for each. The op is defined by the ordinary ops that it
+//! [`Tiled`] in their place. On a card its tuner then picks a [`Candidate`] for each. The op is defined by the ordinary ops that it
 //! stands for, so those give its reference, and they are what runs where no tile does.
 
 mod candidates;
 mod cost;
+mod cpu_stem;
 mod cuda;
 mod find;
 mod lower;

@@ -88,6 +88,10 @@ impl StemProblem {
         Geometry { dtype, batch, height: size, width: size, channels: 3, filters: 64, kernel: 7, stride: 2, padding: 3 }
     }
 
+    pub fn result_type(&self) -> DType {
+        if self.output.is_some() { DType::U8 } else { self.dtype }
+    }
+
     pub fn pooled_side(&self) -> usize {
         self.size.div_ceil(4)
     }
@@ -100,7 +104,7 @@ impl StemProblem {
         let views = tape.views(pixels, None, self.normalisation, self.dtype)?;
         let conv = Conv { geometry, norm: Some(Self::EPILOGUE) };
         let [map] = tape.push(conv, &[views, filter, affine, running], [geometry.output_spec()]);
-        let pooled = tape.max_pool(map, Mode::Inference)?;
+        let pooled = tape.max_pool(map)?;
         Ok(vec![match self.output {
             Some(scale) => tape.quantize(pooled, scale)?.tensor,
             None => pooled,
@@ -152,8 +156,7 @@ impl Problem {
     pub fn dtype(&self) -> DType {
         match self {
             Self::Conv(conv) => conv.geometry.dtype,
-            Self::Stem(StemProblem { output: Some(_), .. }) => DType::U8,
-            Self::Stem(stem) => stem.dtype,
+            Self::Stem(stem) => stem.result_type(),
             Self::Head(head) => head.dtype,
         }
     }

@@ -23,7 +23,7 @@ impl Reference for Tiled {
         id.map_or(Domain::Signed(1.0), |id| parts.domain_of(Tensor::at(id)))
     }
 
-    /// An int8 model's stem multiplies in f16, which may move a byte to the next level.
+    /// An int8 model's stem multiplies in 16 bits, which may move a byte to the next level.
     fn rounding(&self) -> f64 {
         if let Problem::Stem(_) = self.problem { 1.25 } else { 0.501 }
     }

@@ -58,11 +58,11 @@ pub(super) fn settle_all(device: &Device, tapes: Vec<Tape>) -> Result<Vec<Tape>>
     tapes.into_iter().map(|tape| settle(device, tape)).collect()
 }
 
-/// On a card, groups the tape's ops into tiled ones, and chooses for each.
+/// Groups the tape's ops into tiled ones, and on a card chooses for each.
 pub(super) fn settle(device: &Device, mut tape: Tape) -> Result<Tape> {
-    let Some(cuda) = device.as_cuda() else { return Ok(tape) };
     simplify(&mut tape);
-    group(&mut tape);
+    group(&mut tape, device.is_cuda());
+    let Some(cuda) = device.as_cuda() else { return Ok(tape) };
     let tuner = Tuner { device, cuda };
     let timings = cuda.options.timings().filter(|_| cuda.card.limits.capability != MEASURED_CAPABILITY);
 

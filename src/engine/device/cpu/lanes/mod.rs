@@ -1,6 +1,6 @@
 //! One vector register, as each instruction set spells it.
 //!
-//! A lane is a 32-bit word: an f32, an i32, two bf16 with the first in the low half, or four bytes.
+//! A lane is a 32-bit word: an f32, an i32, two bf16 or i16 with the first in the low half, or four bytes.
 
 /// # Safety
 /// Every method needs the instruction set of its implementation, and pointers to as many values as it has lanes.
@@ -36,6 +36,8 @@ pub trait Lanes: Copy {
     /// Rounds to nearest even, within 0 to 255.
     unsafe fn store_u8(self, values: *mut u8);
     unsafe fn i32_to_f32(self) -> Self;
+    /// Adds to each i32 the dot product of two pairs of i16.
+    unsafe fn add_short_product(self, a: Self, b: Self) -> Self;
     /// Adds to each i32 the dot product of four unsigned bytes and four signed ones.
     unsafe fn add_quad_product(self, unsigned: Self, signed: Self) -> Self;
 

@@ -18,6 +18,12 @@ fn add_quad_product(sum: f32, unsigned: f32, signed: f32) -> f32 {
     f32::from_bits(sum.to_bits().wrapping_add_signed(product(0) + product(8) + product(16) + product(24)))
 }
 
+#[inline(always)]
+fn add_short_product(sum: f32, a: f32, b: f32) -> f32 {
+    let half = |word: f32, shift: u32| i32::from((word.to_bits() >> shift) as i16);
+    f32::from_bits(sum.to_bits().wrapping_add_signed(half(a, 0) * half(b, 0) + half(a, 16) * half(b, 16)))
+}
+
 lanes! {
     [const N: usize] [f32; N], N,
     fn zero() -> Self = [0.0; N];
@@ -35,6 +41,7 @@ lanes! {
     fn load_u8(values: *const u8) -> Self = values.cast::<[u8; N]>().read().map(f32::from);
     fn store_u8(self, values: *mut u8) = values.cast::<[u8; N]>().write(self.map(to_byte));
     fn i32_to_f32(self) -> Self = self.map(|word| word.to_bits() as i32 as f32);
+    fn add_short_product(self, a: Self, b: Self) -> Self = from_fn(|i| add_short_product(self[i], a[i], b[i]));
     fn add_quad_product(self, unsigned: Self, signed: Self) -> Self =
         from_fn(|i| add_quad_product(self[i], unsigned[i], signed[i]));
 }

@@ -34,6 +34,8 @@ lanes! {
         _mm_storel_epi64(values.cast(), _mm_packus_epi16(halves, halves))
     };
     fn i32_to_f32(self) -> Self = _mm256_cvtepi32_ps(bits256(self));
+    fn add_short_product(self, a: Self, b: Self) -> Self =
+        floats256(_mm256_add_epi32(bits256(self), _mm256_madd_epi16(bits256(a), bits256(b))));
     fn add_quad_product(self, unsigned: Self, signed: Self) -> Self =
         floats256(_mm256_dpbusd_avx_epi32(bits256(self), bits256(unsigned), bits256(signed)));
     fn add_small_products(self, unsigned: [Self; 2], signed: [Self; 2]) -> Self = {
@@ -57,7 +59,7 @@ lanes! {
     fn store_bf16(self, values: *mut u16) = {
         let odd = _mm512_and_si512(_mm512_srli_epi32::<16>(bits512(self)), _mm512_set1_epi32(1));
         let half = _mm512_add_epi32(odd, _mm512_set1_epi32(0x7fff));
-let is_number = _mm512_cmp_ps_mask::<_CMP_ORD_Q>(self, self);
+        let is_number = _mm512_cmp_ps_mask::<_CMP_ORD_Q>(self, self);
         let rounded = _mm512_mask_add_epi32(_mm512_set1_epi32(-1), is_number, bits512(self), half);
         _mm256_storeu_si256(values.cast(), _mm512_cvtepi32_epi16(_mm512_srli_epi32::<16>(rounded)))
     };
@@ -70,6 +72,8 @@ let is_number = _mm512_cmp_ps_mask::<_CMP_ORD_Q>(self, self);
     fn store_u8(self, values: *mut u8) =
         _mm_storeu_si128(values.cast(), _mm512_cvtusepi32_epi8(_mm512_cvtps_epu32(self.relu())));
     fn i32_to_f32(self) -> Self = _mm512_cvtepi32_ps(bits512(self));
+    fn add_short_product(self, a: Self, b: Self) -> Self =
+        floats512(_mm512_add_epi32(bits512(self), _mm512_madd_epi16(bits512(a), bits512(b))));
     fn add_quad_product(self, unsigned: Self, signed: Self) -> Self =
         floats512(_mm512_dpbusd_epi32(bits512(self), bits512(unsigned), bits512(signed)));
     fn add_small_products(self, unsigned: [Self; 2], signed: [Self; 2]) -> Self = {

@@ -1,12 +1,12 @@
 //! The micro-kernel behind every convolution: up to six rows times one packed panel, held in registers.
 //!
-//! Depth is counted in 32-bit words, each one f32, two bf16 or four bytes. A panel is `[depth][columns]` words.
+//! Depth is counted in 32-bit words, each one f32, two bf16, two i16 or four bytes. A panel is `[depth][columns]` words.
 
 mod multiply;
 
 use super::Isa;
 use crate::engine::DType;
-use multiply::{NATIVE_PAIR, NATIVE_QUAD, SINGLE, SMALL_QUADS, WIDENED_PAIR};
+use multiply::{NATIVE_PAIR, NATIVE_QUAD, SHORT_PAIR, SINGLE, SMALL_QUADS, WIDENED_PAIR};
 use std::ptr::{null, null_mut};
 
 /// The most rows in a tile.
@@ -18,9 +18,19 @@ const LEAST_ROWS: usize = 4;
 #[derive(Clone, Copy)]
 pub struct Segment {
     pub rows: [*const f32; ROWS],
+    /// Which of the tile's panels.
+    pub panel: usize,
     pub panel_depth: usize,
     /// Its words. Of bytes there is an even number.
     pub depth: usize,
+}
+
+impl Segment {
+    /// Rows that meet the tile's first panel from this word on.
+    #[inline(always)]
+    pub fn new(rows: [*const f32; ROWS], panel_depth: usize, depth: usize) -> Self {
+        Self { rows, panel: 0, panel_depth, depth }
+    }
 }
 
 // SAFETY: any bits are a valid pointer or integer, and fields of one size leave no padding.
@@ -31,7 +41,8 @@ unsafe impl bytemuck::Pod for Segment {}
 /// `Σ rows[row][d] · panel[d][column]` over the depth of all segments, and what becomes of those sums.
 pub struct Tile<'a> {
     pub segments: &'a [Segment],
-    pub panel: *const f32,
+    /// The second is for a shortcut's filter.
+    pub panels: [*const f32; 2],
     /// Where each row starts in the target and in the addend, in bytes.
     pub offsets: &'a [usize; ROWS],
     pub finish: Finish,
@@ -43,7 +54,7 @@ pub struct Tile<'a> {
 /// `target = relu(sum + bias + addend)`, or for bytes `sum · scale + bias + addend · addend_scale`, rounded.
 #[derive(Clone, Copy)]
 pub struct Finish {
-    /// The type of the target and the addend. It is the rows' own, or f32 for bf16 rows.
+    /// The type of the target and the addend. It is the rows' own, or f32 for bf16 rows, or bytes for i16 rows.
     pub dtype: DType,
     pub target: *mut u8,
     /// Null if there is none. It may be the target.
@@ -83,6 +94,11 @@ pub struct MicroKernels([Multiply; ROWS + 1 - LEAST_ROWS]);
 impl MicroKernels {
     pub fn new(isa: Isa, dtype: DType) -> Self {
         Self::strided::<1>(isa, dtype)
+    }
+
+    /// The kernels for pairs of i16, whose sums are exact and become bytes.
+    pub fn of_shorts(isa: Isa) -> Self {
+        Self([short_kernel::<4>(isa), short_kernel::<5>(isa), short_kernel::<6>(isa)])
     }
 
     /// The kernels for rows whose consecutive words lie `STEP` apart.
@@ -148,6 +164,24 @@ fn kernel<const R: usize, const STEP: usize>(isa: Isa, dtype: DType) -> Multiply
         (_, DType::U8) => arrays::<4, PORTABLE_VECTORS, R, STEP, SMALL_QUADS>,
         (_, DType::Bf16) => arrays::<4, PORTABLE_VECTORS, R, STEP, WIDENED_PAIR>,
         (_, _) => arrays::<4, PORTABLE_VECTORS, R, STEP, SINGLE>,
+    }
+}
+
+fn short_kernel<const R: usize>(isa: Isa) -> Multiply {
+    #[cfg(target_arch = "x86_64")]
+    use multiply::x86;
+    // With VNNI the compiler makes one instruction of the product and the sum.
+    match isa {
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx2 => x86::avx2::<R, 1, SHORT_PAIR>,
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx2Vnni => x86::avx2_vnni::<R, 1, SHORT_PAIR>,
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx512 => x86::avx512::<R, 1, SHORT_PAIR>,
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx512Vnni | Isa::Avx512Bf16 => x86::avx512_vnni::<R, 1, SHORT_PAIR>,
+        Isa::Avx512Emulated => multiply::arrays::<16, 4, R, 1, SHORT_PAIR>,
+        _ => multiply::arrays::<4, PORTABLE_VECTORS, R, 1, SHORT_PAIR>,
     }
 }
 

@@ -11,6 +11,7 @@ pub const WIDENED_PAIR: u8 = 1;
 pub const NATIVE_PAIR: u8 = 2;
 pub const SMALL_QUADS: u8 = 3;
 pub const NATIVE_QUAD: u8 = 4;
+pub const SHORT_PAIR: u8 = 5;
 
 pub unsafe fn arrays<const WIDTH: usize, const VECTORS: usize, const R: usize, const STEP: usize, const WORD: u8>(
     tile: &Tile<'_>,
@@ -68,8 +69,9 @@ unsafe fn multiply<L: Lanes, const VECTORS: usize, const R: usize, const STEP: u
         let mut sums = [[L::zero(); VECTORS]; R];
         for segment in tile.segments {
             let rows = segment.rows;
-            let panel = tile.panel.add(segment.panel_depth * columns);
-            let unrolled = segment.depth / 4 * 4;
+            let panel = tile.panels[segment.panel & 1].add(segment.panel_depth * columns);
+            // Unrolled, sums of whole numbers are reordered by the compiler until they spill.
+            let unrolled = if WORD == SHORT_PAIR { 0 } else { segment.depth / 4 * 4 };
             let at_once = if WORD == SMALL_QUADS { 2 } else { 1 };
             let mut d = 0;
             while d < unrolled {
@@ -91,7 +93,7 @@ unsafe fn multiply<L: Lanes, const VECTORS: usize, const R: usize, const STEP: u
         let finish = tile.finish;
         let offsets = tile.offsets;
         match (WORD, finish.dtype) {
-            (SMALL_QUADS | NATIVE_QUAD, _) => finish_bytes(sums, finish, offsets),
+            (SMALL_QUADS | NATIVE_QUAD | SHORT_PAIR, _) => finish_bytes(sums, finish, offsets),
             (WIDENED_PAIR | NATIVE_PAIR, DType::Bf16) => finish_floats::<L, VECTORS, R, true>(sums, finish, offsets),
             _ => finish_floats::<L, VECTORS, R, false>(sums, finish, offsets),
         }
@@ -132,11 +134,12 @@ unsafe fn add_words<L: Lanes, const VECTORS: usize, const R: usize, const STEP: 
                     *sum = match WORD {
                         NATIVE_PAIR => sum.add_pair_product(value, weights),
                         NATIVE_QUAD => sum.add_quad_product(value, weights),
+                        SHORT_PAIR => sum.add_short_product(value, weights),
                         _ => sum.add_product(value, weights),
                     };
                 }
             }
-            if WORD == WIDENED_PAIR {
+            if WORD == WIDENED_PAIR || WORD == SHORT_PAIR {
                 keep_order();
             }
         }

@@ -5,7 +5,7 @@
 //! gradient goes phase by phase, and on small maps a tile is the same position of six images.
 
 use super::window::{Pixel, Walk, Window};
-use super::{even_blocks, per_word};
+use super::{TASKS_FOR_A_THREAD, even_blocks, per_word};
 use crate::engine::device::cpu::math::{row, row_mut};
 use crate::engine::device::cpu::tile::{self, Finish, MicroKernels, Multiply, ROWS, Segment, Tile};
 use crate::engine::device::cpu::{Call, Isa, Scratch, Shared, carve, parallel, tasks};
@@ -17,8 +17,12 @@ const CACHED_BYTES: usize = 256 << 10;
 const MAX_TILES: usize = 24;
 
 /// One convolution, cut into tasks and into blocks that fit the caches.
+#[derive(Clone, Copy)]
 pub struct Direct {
     window: Window,
+    /// A 1×1 convolution of input 3 with the panels of input 4, which is more of the same sum.
+    shortcut: Option<Window>,
+    shortcut_depth: usize,
     columns: usize,
     /// The words in a panel's depth, in one filter row of it, and in one tap.
     depth: usize,
@@ -43,6 +47,10 @@ pub struct Epilogue<'a, T> {
 
 impl Direct {
     pub fn new(window: Window, isa: Isa) -> Self {
+        Self::joined(window, None, isa)
+    }
+
+    pub fn joined(window: Window, shortcut: Option<Window>, isa: Isa) -> Self {
         let columns = tile::columns(isa);
         let per_word = per_word(window.geometry.dtype);
         let channels = window.target.channels;
@@ -51,8 +59,11 @@ impl Direct {
         let whole_words = window.source.channels.is_multiple_of(per_word);
         let line_depth = if whole_words && !window.backward { window.geometry.kernel * tap_depth } else { 0 };
         let gathered = tap_depth < 8 || !whole_words;
+        let shortcut_depth = shortcut.map_or(0, |shortcut| shortcut.source.channels / per_word);
         let mut direct = Self {
             window,
+            shortcut,
+            shortcut_depth,
             columns,
             depth,
             line_depth,
@@ -63,20 +74,45 @@ impl Direct {
             block_pixels: ROWS,
         };
         let pixels = direct.walk(0).length();
-        if 4 * depth * channels <= CACHED_BYTES {
+        if 4 * (depth + shortcut_depth) * channels <= CACHED_BYTES {
             // The whole filter stays in cache, so each tile meets all of it and the target is written in order.
             direct.task_channels = channels.next_multiple_of(columns);
             direct.task_pixels = even_blocks(pixels, (pixels / 32).clamp(2 * ROWS, 32 * ROWS), ROWS);
         } else {
             // A block of the source stays in cache while the panels stream past it.
             let overlap = if window.backward { 1 } else { window.geometry.stride.min(window.geometry.kernel).pow(2) };
-            let fitting = CACHED_BYTES / (4 * if gathered { depth } else { tap_depth * overlap });
+            let fitting = CACHED_BYTES / (4 * if gathered { depth } else { tap_depth * overlap + shortcut_depth });
             direct.task_pixels = even_blocks(pixels, fitting.clamp(9 * ROWS, MAX_TILES * ROWS), ROWS);
             direct.block_pixels = direct.task_pixels;
             let few_tasks = pixels.div_ceil(direct.task_pixels) * channels < 16 * 128;
             direct.task_channels = if few_tasks { 64 } else { 128 };
         }
         direct
+    }
+
+    fn task_count(&self) -> usize {
+        let groups = self.window.target.channels.div_ceil(self.task_channels);
+        self.walk(0).length().div_ceil(self.task_pixels) * self.phase_step().pow(2) * groups
+    }
+
+    /// Cuts a small layer finer, until every thread has a few tasks. Each sum stays as it is.
+    fn shared_among(mut self, threads: usize) -> Self {
+        while self.task_count() < TASKS_FOR_A_THREAD * threads {
+            // Channels go first, since no two threads then read the same weights.
+            if self.task_channels > self.columns {
+                self.task_channels = (self.task_channels / 2).next_multiple_of(self.columns);
+            } else if self.task_pixels > 2 * ROWS {
+                self.task_pixels = (self.task_pixels / 2).next_multiple_of(ROWS);
+            } else {
+                break;
+            }
+        }
+        self
+    }
+
+    /// The most segments of one tile.
+    fn most_segments(&self) -> usize {
+        self.window.geometry.taps() + usize::from(self.shortcut.is_some())
     }
 
     /// In a strided gradient, pixels of one phase meet the same taps.
@@ -98,7 +134,8 @@ impl Direct {
 
     /// Segments, gathered patches, one tap of zeros, and a tile for a panel that the channels do not fill.
     fn scratch_lengths(&self) -> [usize; 4] {
-        let segments = self.block_pixels / ROWS * self.window.geometry.taps() * size_of::<Segment>() / 4;
+        let segments =
+            (self.block_pixels / ROWS * self.most_segments()).next_multiple_of(16) * size_of::<Segment>() / 4;
         let patches = if self.gathered { self.block_pixels * self.depth } else { 0 };
         [segments, patches, self.tap_depth, ROWS * self.columns].map(|n| n.next_multiple_of(16))
     }
@@ -123,7 +160,7 @@ impl Direct {
         }
         for (r, segment) in segments[..geometry.kernel].iter_mut().enumerate() {
             let rows = rows.map(|row| row.wrapping_add(r * map.width * map.channels).cast());
-            *segment = Segment { rows, panel_depth: r * self.line_depth, depth: self.line_depth };
+            *segment = Segment::new(rows, r * self.line_depth, self.line_depth);
         }
         Some(geometry.kernel)
     }
@@ -151,8 +188,7 @@ impl Direct {
                         any = true;
                     }
                 }
-                segments[count] =
-                    Segment { rows, panel_depth: (r * kernel + s) * self.tap_depth, depth: self.tap_depth };
+                segments[count] = Segment::new(rows, (r * kernel + s) * self.tap_depth, self.tap_depth);
                 count += usize::from(any);
             }
         }
@@ -166,25 +202,27 @@ impl Direct {
             self.window.gather(source, pixel, 0, bytemuck::cast_slice_mut(row_mut(patches, index, self.depth)));
         }
         let rows = std::array::from_fn(|index| row(patches, index, self.depth).as_ptr());
-        Segment { rows, panel_depth: 0, depth: self.depth }
+        Segment::new(rows, 0, self.depth)
     }
 
     /// Convolves input 0 with the panels of input 1, into output 0.
     pub fn run<T: Element>(&self, call: &mut Call<'_>, epilogue: &Epilogue<'_, T>) {
-        let &Self { window, columns, depth, task_pixels, task_channels, block_pixels, .. } = self;
+        let shared = self.shared_among(call.threads());
+        let Self { window, columns, depth, shortcut_depth, task_pixels, task_channels, block_pixels, .. } = shared;
+        let shortcut = self.shortcut.map(|shortcut| (shortcut, call.input::<T>(3)));
+        let shortcut_panels = if shortcut.is_some() { call.input::<f32>(4) } else { &[] };
         let source = call.input::<T>(0);
         let panels = call.input::<f32>(1);
         let target = call.output::<T>(0);
         assert!(epilogue.addend.is_none_or(|addend| addend.len() == target.len()));
         let target = Shared::new(target);
         let kernels = MicroKernels::new(call.isa(), T::DTYPE);
-        let taps = window.geometry.taps();
+        let most_segments = self.most_segments();
         let phases = self.phase_step().pow(2);
         let groups = window.target.channels.div_ceil(task_channels);
         let scratch_lengths = self.scratch_lengths();
-        let task_count = self.walk(0).length().div_ceil(task_pixels) * phases * groups;
 
-        parallel!(call, tasks(task_count), |task, (), scratch| {
+        parallel!(call, tasks(shared.task_count()), |task, (), scratch| {
             let walk = self.walk(task / groups % phases);
             let first_pixel = task / groups / phases * task_pixels;
             let mut remaining = walk.length().saturating_sub(first_pixel).min(task_pixels);
@@ -205,11 +243,11 @@ impl Direct {
                 remaining -= block;
                 for (index, (rows, range)) in tiles.iter_mut().zip(tile::cut(block)).enumerate() {
                     let mut pixels = [Pixel { image: 0, y: 0, x: 0 }; ROWS];
-                    let segments = row_mut(segments, index, taps);
+                    let segments = row_mut(segments, index, most_segments);
                     pixels[..range.len()].iter_mut().zip(&mut walk).for_each(|(slot, pixel)| *slot = pixel);
                     (range.len()..ROWS).for_each(|spare| pixels[spare] = pixels[spare - 1]);
                     let lines = if self.line_depth > 0 { self.point_at_lines(source, &pixels, segments) } else { None };
-                    let segment_count = match lines {
+                    let mut segment_count = match lines {
                         Some(count) => count,
                         None if self.gathered => {
                             segments[0] = self.gather_patches(source, &pixels, row_mut(patches, index, ROWS * depth));
@@ -217,11 +255,26 @@ impl Direct {
                         }
                         None => self.point_at_taps(source, &pixels, zeros, segments),
                     };
+                    if let Some((Window { geometry, source: map, .. }, source)) = shortcut {
+                        let under = |pixel: Pixel| Pixel {
+                            y: pixel.y * geometry.stride,
+                            x: pixel.x * geometry.stride,
+                            ..pixel
+                        };
+                        let rows =
+                            pixels.map(|pixel| source[map.offset(under(pixel))..][..map.channels].as_ptr().cast());
+                        segments[segment_count] = Segment { rows, panel: 1, panel_depth: 0, depth: shortcut_depth };
+                        segment_count += 1;
+                    }
                     let offsets = pixels.map(|pixel| size_of::<T>() * window.target.offset(pixel));
                     *rows = Rows { count: range.len(), segment_count, offsets };
                 }
                 for first in channels.clone().step_by(columns) {
                     let panel = &panels[first * depth..][..depth * columns];
+                    let shortcut_panel = &shortcut_panels[first * shortcut_depth..][..shortcut_depth * columns];
+                    // The shortcut's panel is the longer one, and so the one to fetch ahead.
+                    let longer = if shortcut.is_some() { shortcut_panel } else { panel };
+                    let fetched = 4 * (depth + shortcut_depth);
                     let used = columns.min(channels.end - first);
                     let by_column =
                         |values: Option<&[f32]>| values.map_or(null(), |values| values[first..][..columns].as_ptr());
@@ -235,17 +288,20 @@ impl Direct {
                         relu: epilogue.relu,
                     };
                     for (index, rows) in tiles.iter().enumerate() {
-                        let segments = &segments[index * taps..][..rows.segment_count];
+                        let segments = &segments[index * most_segments..][..rows.segment_count];
                         // Between them, the tiles of a block fetch the next panel. With the first panel, each
                         // fetches what follows its own source, which is often the next tile's.
-                        let next_panel =
-                            panel.as_ptr_range().end.wrapping_add((index * 4 * depth).min(panel.len() - 4 * depth));
+                        let next_panel = longer
+                            .as_ptr_range()
+                            .end
+                            .wrapping_add((index * fetched).min(longer.len().saturating_sub(fetched)));
                         let next_source = segments.last().filter(|_| first == channels.start);
                         let upcoming = [
                             if block_pixels > ROWS { next_panel } else { panel.as_ptr() },
                             next_source.map_or(panel.as_ptr(), |last| last.rows[ROWS - 1].wrapping_add(last.depth)),
                         ];
-                        let tile = Tile { segments, panel: panel.as_ptr(), offsets: &rows.offsets, finish, upcoming };
+                        let panels = [panel.as_ptr(), shortcut_panel.as_ptr()];
+                        let tile = Tile { segments, panels, offsets: &rows.offsets, finish, upcoming };
                         // SAFETY: the rows and the panel lie in their slices, and the pixels in the target and the
                         // addend. No other task has these channels of these pixels.
                         unsafe {

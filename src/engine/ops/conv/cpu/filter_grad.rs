@@ -3,16 +3,16 @@
 //! The depth is the pixels. A task owns a block of the filter and a share of the pixels, which it packs a slab at a
 //! time. Where the filter is too small to give every thread a block, the shares are summed afterwards, in order.
 
-use super::slab::{DY_WIDTH, PANEL_DEPTH, Panels, SLAB};
+use super::slab::{DY_WIDTH, LINES, PANEL_DEPTH, Panels, Product, SLAB};
 use super::window::{Walk, Window};
 use super::{even_blocks, per_word};
 use crate::engine::device::cpu::math::{add_scaled, row};
-use crate::engine::device::cpu::tile::{self, Finish, MicroKernels, ROWS, Segment, Tile};
-use crate::engine::device::cpu::{Call, Isa, OnCpu, Scratch, Shared, carve, chunks, parallel, tasks};
-use crate::engine::ops::conv::{ConvFilterGrad, Geometry};
-use crate::engine::tensor::{Float, with_float};
+use crate::engine::device::cpu::tile::{self, MicroKernels};
+use crate::engine::device::cpu::{Call, Scratch, Shared, carve, chunks, parallel, tasks};
+use crate::engine::ops::conv::Geometry;
+use crate::engine::tensor::Float;
 
-struct Blocking {
+pub struct DirectFilterGrad {
     window: Window,
     block_filters: usize,
     block_columns: usize,
@@ -20,12 +20,12 @@ struct Blocking {
     shares: usize,
 }
 
-impl Blocking {
-    fn new(geometry: Geometry) -> Self {
+impl DirectFilterGrad {
+    pub fn new(geometry: Geometry) -> Self {
         let window = Window::new(geometry, false);
         let pixels = geometry.out_pixels();
-        let block_filters = even_blocks(geometry.filters, 128, DY_WIDTH);
-        let block_columns = even_blocks(window.patch_length(), 256, 64);
+        let block_filters = even_blocks(geometry.filters, 256, DY_WIDTH);
+        let block_columns = even_blocks(window.patch_length(), 128, 64);
         let blocks = geometry.filters.div_ceil(block_filters) * window.patch_length().div_ceil(block_columns);
         let shares = 32_usize.div_ceil(blocks).min(pixels.div_ceil(1024));
         let share_pixels = pixels.div_ceil(shares).next_multiple_of(2 * SLAB);
@@ -40,38 +40,30 @@ impl Blocking {
         self.block_columns + 16
     }
 
-    /// Packed `dy`, packed patches, sums, and one line of either.
+    /// Packed `dy`, packed patches, sums, and some lines of either.
     fn scratch_lengths(&self) -> [usize; 4] {
         let filters = self.block_filters;
         let columns = self.block_columns;
-        [filters * PANEL_DEPTH, columns * PANEL_DEPTH, filters * self.sums_stride(), filters.max(columns)]
+        [filters * PANEL_DEPTH, columns * PANEL_DEPTH, filters * self.sums_stride(), LINES * filters.max(columns)]
             .map(|n| n.next_multiple_of(16))
     }
-}
 
-impl OnCpu for ConvFilterGrad {
-    fn method(&self, isa: Isa) -> String {
-        format!("{isa} direct")
+    pub fn scratch(&self) -> Scratch {
+        let shared = if self.shares > 1 { self.shares * self.filter_length() } else { 0 };
+        Scratch { shared, per_thread: self.scratch_lengths().iter().sum() }
     }
 
-    fn scratch(&self, _isa: Isa) -> Scratch {
-        let blocking = Blocking::new(self.0);
-        let shared = if blocking.shares > 1 { blocking.shares * blocking.filter_length() } else { 0 };
-        Scratch { shared, per_thread: blocking.scratch_lengths().iter().sum() }
-    }
-
-    fn run(&self, call: &mut Call<'_>) {
-        let blocking = Blocking::new(self.0);
+    pub fn run<T: Float>(&self, call: &mut Call<'_>) {
         let dfilter = call.output::<f32>(0);
-        if blocking.shares == 1 {
-            return with_float!(self.0.dtype, T => sum_shares::<T>(call, &blocking, dfilter));
+        if self.shares == 1 {
+            return sum_shares::<T>(call, self, dfilter);
         }
         let shares = call.shared_scratch();
-        with_float!(self.0.dtype, T => sum_shares::<T>(call, &blocking, shares));
+        sum_shares::<T>(call, self, shares);
         const PIECE: usize = 4096;
         parallel!(call, chunks(dfilter, PIECE), |task, dfilter, _| {
             dfilter.fill(0.0);
-            for share in shares.chunks_exact(blocking.filter_length()) {
+            for share in shares.chunks_exact(self.filter_length()) {
                 add_scaled(dfilter, 1.0, &share[task * PIECE..]);
             }
         });
@@ -79,8 +71,8 @@ impl OnCpu for ConvFilterGrad {
 }
 
 /// Writes each share's gradient, one filter after another.
-fn sum_shares<T: Float>(call: &mut Call<'_>, blocking: &Blocking, shares: &mut [f32]) {
-    let &Blocking { window, block_filters, block_columns, share_pixels, .. } = blocking;
+fn sum_shares<T: Float>(call: &mut Call<'_>, blocking: &DirectFilterGrad, shares: &mut [f32]) {
+    let &DirectFilterGrad { window, block_filters, block_columns, share_pixels, .. } = blocking;
     let dy = call.input::<T>(0);
     let x = call.input::<T>(1);
     let shares = Shared::new(shares);
@@ -117,21 +109,12 @@ fn sum_shares<T: Float>(call: &mut Call<'_>, blocking: &Blocking, shares: &mut [
                 line,
             );
             Panels { words: packed_x, width }.pack(&window, x, pixels(), first_column..first_column + columns, line);
-            for column in (0..columns).step_by(width) {
-                let panel = packed_x[column * PANEL_DEPTH..][..width * depth].as_ptr();
-                let finish = Finish::sums(sums[column..].as_mut_ptr(), slab > start);
-                for range in tile::cut(filters) {
-                    let filter: [usize; ROWS] = std::array::from_fn(|row| (range.start + row).min(range.end - 1));
-                    let rows = filter
-                        .map(|k| packed_dy.as_ptr().wrapping_add(k / DY_WIDTH * DY_WIDTH * PANEL_DEPTH + k % DY_WIDTH));
-                    let segments = &[Segment { rows, panel_depth: 0, depth }];
-                    let offsets = &filter.map(|k| 4 * k * sums_stride);
-                    // SAFETY: the filters and the columns are within the block, for which the scratch was measured.
-                    unsafe {
-                        kernels.for_rows(range.len())(&Tile { segments, panel, offsets, finish, upcoming: [panel; 2] })
-                    };
-                }
-            }
+            Product { kernels, width, filters, columns, depth, sums_stride }.add_to(
+                sums,
+                packed_dy,
+                packed_x,
+                slab > start,
+            );
         }
         for filter in 0..filters {
             let offset = share * blocking.filter_length() + (first_filter + filter) * patch_length + first_column;

@@ -12,16 +12,22 @@ mod slab;
 mod transforms;
 mod window;
 mod winograd;
+mod winograd_filter_grad;
 
 pub(super) use winograd::tile_side;
 
-use super::{Geometry, PackedConv, PackedInputGrad};
+use super::{FilterGrad, Geometry, JoinedConv, PackedConv, PackedInputGrad};
 use crate::engine::DType;
 use crate::engine::device::cpu::{Call, Isa, OnCpu, Scratch};
 use crate::engine::tensor::{Float, with_float};
 use direct::{Direct, Epilogue};
+use filter_grad::DirectFilterGrad;
 use window::Window;
 use winograd::Winograd;
+use winograd_filter_grad::WinogradFilterGrad;
+
+/// With fewer, the threads would often wait for the one that took a last task.
+const TASKS_FOR_A_THREAD: usize = 4;
 
 /// The values in one 32-bit word of the micro-kernel's depth.
 #[inline(always)]
@@ -89,6 +95,50 @@ impl OnCpu for PackedInputGrad {
         with_float!(geometry.dtype, T => {
             let addend = self.0.addend.then(|| call.input(2));
             convolve::<T>(geometry, true, call, &Epilogue { scale: None, bias: None, addend, addend_scale: 1.0, relu: false });
+        });
+    }
+}
+
+impl JoinedConv {
+    fn direct(&self, isa: Isa) -> Direct {
+        Direct::joined(Window::new(self.main, false), Some(Window::new(self.shortcut, false)), isa)
+    }
+}
+
+impl OnCpu for JoinedConv {
+    fn method(&self, isa: Isa) -> String {
+        method(&self.main, isa)
+    }
+
+    fn scratch(&self, isa: Isa) -> Scratch {
+        self.direct(isa).scratch()
+    }
+
+    fn run(&self, call: &mut Call<'_>) {
+        let bias = Some(call.input(2));
+        with_float!(self.main.dtype, T => {
+            let epilogue = Epilogue::<T> { scale: None, bias, addend: None, addend_scale: 1.0, relu: self.relu };
+            self.direct(call.isa()).run(call, &epilogue);
+        });
+    }
+}
+
+impl OnCpu for FilterGrad {
+    fn method(&self, isa: Isa) -> String {
+        format!("{isa} {}", if WinogradFilterGrad::new(self.0, isa).is_some() { "Winograd F(4, 3)" } else { "direct" })
+    }
+
+    fn scratch(&self, isa: Isa) -> Scratch {
+        match WinogradFilterGrad::new(self.0, isa) {
+            Some(winograd) => winograd.scratch(),
+            None => DirectFilterGrad::new(self.0).scratch(),
+        }
+    }
+
+    fn run(&self, call: &mut Call<'_>) {
+        with_float!(self.0.dtype, T => match WinogradFilterGrad::new(self.0, call.isa()) {
+            Some(winograd) => winograd.run::<T>(call),
+            None => DirectFilterGrad::new(self.0).run::<T>(call),
         });
     }
 }

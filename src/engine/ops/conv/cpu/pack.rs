@@ -2,6 +2,7 @@
 //! For Winograd's method there is such a set of f32 panels for each position of the transformed filter.
 
 use super::per_word;
+use super::slab::paired;
 use super::transforms::{GROUP, Group, Minimal, Transforms, both_axes};
 use crate::engine::device::cpu::math::{row, row_mut};
 use crate::engine::device::cpu::{Call, Isa, OnCpu, Scratch, Shared, chunks, parallel, tasks, tile};
@@ -11,6 +12,7 @@ use crate::engine::tensor::{Float, with_float};
 
 /// The words of depth that are packed at a time, so that the lines being filled stay in the L1 cache.
 pub const STRETCH: usize = 64;
+const STAGED_GROUPS: usize = 16;
 
 impl PackFilter {
     /// The channels that the packed convolution writes, and those that it reads.
@@ -29,7 +31,7 @@ impl PackFilter {
 
 impl OnCpu for PackFilter {
     fn scratch(&self, isa: Isa) -> Scratch {
-        Scratch { shared: 0, per_thread: 9 * STRETCH * tile::columns(isa) }
+        Scratch { shared: 0, per_thread: (9 * STRETCH * tile::columns(isa)).max(self.channels) }
     }
 
     fn run(&self, call: &mut Call<'_>) {
@@ -90,25 +92,51 @@ fn pack<T: Float>(op: &PackFilter, call: &mut Call<'_>, scale: impl Fn(usize) ->
     });
 }
 
+/// Fills a panel's line with a `word` from each pair of weights, and with zeros once those run out.
+#[inline(always)]
+fn fill_line(line: &mut [f32], [first, second]: [&[f32]; 2], word: impl Fn(f32, f32) -> f32) {
+    if first.len() < line.len() {
+        line.fill(0.0);
+        line.iter_mut().zip(first).zip(second).for_each(|((slot, &first), &second)| *slot = word(first, second));
+        return;
+    }
+    // A line is too short for the compiler's own vector loop.
+    let groups = line.as_chunks_mut::<GROUP>().0.iter_mut();
+    for ((slots, first), second) in groups.zip(first.as_chunks::<GROUP>().0).zip(second.as_chunks::<GROUP>().0) {
+        *slots = std::array::from_fn(|c| word(first[c], second[c]));
+    }
+}
+
+/// A task is a few lines of every panel, so that it reads whole rows of the filter.
 fn pack_transposed<T: Float>(op: &PackFilter, call: &mut Call<'_>) {
+    const LINES: usize = 16;
     let filter = call.input::<f32>(0);
     let columns = tile::columns(call.isa());
-    let panels = chunks(call.output::<f32>(0), op.panel_shape(columns)[1] * columns);
-    parallel!(call, panels, |task, panel, _| {
+    let depth = op.panel_shape(columns)[1];
+    let panels = Shared::new(call.output::<f32>(0));
+    parallel!(call, tasks(depth.div_ceil(LINES)), |task, (), zeros| {
         // Worked out in here it is a constant; captured, it would cost a division for each weight.
         let per_word = per_word(T::DTYPE);
-        let first = task * columns;
-        let panel = bytemuck::cast_slice_mut::<f32, T>(panel);
-        let used = columns.min(op.channels - first);
-        if used < columns || !(op.taps * op.filters).is_multiple_of(per_word) {
-            panel.fill(T::zeroed());
-        }
-        for k in 0..op.filters {
-            for tap in 0..op.taps {
-                let value = tap * op.filters + k;
-                let weights = &row(filter, k * op.taps + tap, op.channels)[first..][..used];
-                let line = panel[value / per_word * per_word * columns + value % per_word..].chunks_mut(per_word);
-                line.zip(weights).for_each(|(word, &weight)| word[0] = T::narrow(weight));
+        let first_line = task * LINES;
+        let lines = LINES.min(depth - first_line);
+        zeros[..op.channels].fill(0.0);
+        let rows: [&[f32]; 2 * LINES] = std::array::from_fn(|index| {
+            let value = first_line * per_word + index;
+            let tap = value / op.filters;
+            if tap < op.taps {
+                row(filter, value % op.filters * op.taps + tap, op.channels)
+            } else {
+                &zeros[..op.channels]
+            }
+        });
+        for first in (0..op.channels).step_by(columns) {
+            // SAFETY: no other task has these lines of any panel.
+            let words = unsafe { panels.slice(first * depth + first_line * columns, lines * columns) };
+            for (words, rows) in words.chunks_exact_mut(columns).zip(rows.chunks_exact(per_word)) {
+                let word = |first: f32, second: f32| {
+                    if per_word == 1 { first } else { paired(T::narrow(first), T::narrow(second)) }
+                };
+                fill_line(words, [&rows[0][first..], &rows[per_word - 1][first..]], word);
             }
         }
     });
@@ -138,10 +166,8 @@ fn transform<T: Float, const M: usize, const N: usize>(
             if op.transposed {
                 // The input's gradient is a convolution with the filter turned half round.
                 for (k, line) in (start..).zip(lines.chunks_exact_mut(columns)) {
-                    line.fill(0.0);
-                    line.iter_mut()
-                        .zip(&row(filter, 9 * k + 8 - tap, target)[first..])
-                        .for_each(|(word, &weight)| *word = rounded(weight));
+                    let weights = &row(filter, 9 * k + 8 - tap, target)[first..];
+                    fill_line(line, [weights; 2], |weight, _| rounded(weight));
                 }
             } else {
                 transpose(
@@ -159,19 +185,25 @@ fn transform<T: Float, const M: usize, const N: usize>(
         }
         let taps = taps.as_chunks::<GROUP>().0;
         let place = first * source + start * columns;
-        for group in 0..length / GROUP {
-            both_axes(
-                #[inline(always)]
-                |line| <Minimal as Transforms<M, N>>::filter(line),
-                #[inline(always)]
-                |y, x| Group(taps[(3 * y + x) * (length / GROUP) + group]),
-                #[inline(always)]
-                |y, x, values| {
-                    // SAFETY: no other task has this stretch of this panel.
-                    unsafe { packed.slice((y * N + x) * position_length + place + group * GROUP, GROUP) }
-                        .copy_from_slice(&values.0);
-                },
-            );
+        // The positions of the packed filter share cache sets, so each gets a run of groups at once.
+        let mut staged = [[[[0.0; GROUP]; STAGED_GROUPS]; N]; N];
+        for first_group in (0..length / GROUP).step_by(STAGED_GROUPS) {
+            let groups = STAGED_GROUPS.min(length / GROUP - first_group);
+            for group in 0..groups {
+                both_axes(
+                    #[inline(always)]
+                    |line| <Minimal as Transforms<M, N>>::filter(line),
+                    #[inline(always)]
+                    |y, x| Group(taps[(3 * y + x) * (length / GROUP) + first_group + group]),
+                    #[inline(always)]
+                    |y, x, values| staged[y][x][group] = values.0,
+                );
+            }
+            for (position, run) in staged.as_flattened().iter().enumerate() {
+                // SAFETY: no other task has this stretch of this panel.
+                unsafe { packed.slice(position * position_length + place + first_group * GROUP, groups * GROUP) }
+                    .copy_from_slice(run[..groups].as_flattened());
+            }
         }
     });
 }

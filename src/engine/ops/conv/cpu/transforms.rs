@@ -67,6 +67,8 @@ const A: f32 = 0.625;
 const B: f32 = 1.5;
 const AA: f32 = A * A;
 const BB: f32 = B * B;
+const SHARE_A: f32 = 0.5 / (AA * (AA - BB));
+const SHARE_B: f32 = 0.5 / (BB * (BB - AA));
 
 impl Transforms<4, 6> for Minimal {
     #[inline(always)]
@@ -84,16 +86,14 @@ impl Transforms<4, 6> for Minimal {
     fn filter(g: [Group; 3]) -> [Group; 6] {
         let even_a = g[0] + g[2] * AA;
         let odd_a = g[1] * A;
-        let share_a = 0.5 / (AA * (AA - BB));
         let even_b = g[0] + g[2] * BB;
         let odd_b = g[1] * B;
-        let share_b = 0.5 / (BB * (BB - AA));
         [
             g[0] * (1.0 / (AA * BB)),
-            (even_a + odd_a) * share_a,
-            (even_a - odd_a) * share_a,
-            (even_b + odd_b) * share_b,
-            (even_b - odd_b) * share_b,
+            (even_a + odd_a) * SHARE_A,
+            (even_a - odd_a) * SHARE_A,
+            (even_b + odd_b) * SHARE_B,
+            (even_b - odd_b) * SHARE_B,
             g[2],
         ]
     }
@@ -111,6 +111,26 @@ impl Transforms<4, 6> for Minimal {
             odd_a * (A * AA) + odd_b * (B * BB) + m[5],
         ]
     }
+}
+
+/// The transpose of F(4, 3)'s `output`, which carries a gradient from the outputs back to the products.
+#[inline(always)]
+pub fn output_gradient(dy: [Group; 4]) -> [Group; 6] {
+    let even_a = dy[0] + dy[2] * AA;
+    let odd_a = dy[1] * A + dy[3] * (A * AA);
+    let even_b = dy[0] + dy[2] * BB;
+    let odd_b = dy[1] * B + dy[3] * (B * BB);
+    [dy[0], even_a + odd_a, even_a - odd_a, even_b + odd_b, even_b - odd_b, dy[3]]
+}
+
+/// The transpose of its `filter`, which carries a gradient from the transformed filter back to the taps.
+#[inline(always)]
+pub fn filter_gradient(du: [Group; 6]) -> [Group; 3] {
+    let even_a = (du[1] + du[2]) * SHARE_A;
+    let odd_a = (du[1] - du[2]) * SHARE_A;
+    let even_b = (du[3] + du[4]) * SHARE_B;
+    let odd_b = (du[3] - du[4]) * SHARE_B;
+    [du[0] * (1.0 / (AA * BB)) + even_a + even_b, odd_a * A + odd_b * B, even_a * AA + even_b * BB + du[5]]
 }
 
 /// Applies `transform` along both axes of what `load(y, x)` gives, and hands each result to `store(y, x, …)`.

@@ -4,9 +4,9 @@
 //! multiply each of their positions by its own matrix of the transformed filter, and transform back.
 
 use super::direct::Epilogue;
-use super::even_blocks;
 use super::transforms::{GROUP, Group, Minimal, Transforms, both_axes};
-use super::window::{Pixel, Window};
+use super::window::{Map, Pixel, Window};
+use super::{TASKS_FOR_A_THREAD, even_blocks};
 use crate::engine::DType;
 use crate::engine::device::cpu::math::relu;
 use crate::engine::device::cpu::tile::{self, Finish, MicroKernels, ROWS, Segment, Tile};
@@ -23,16 +23,20 @@ const LEAST_PATCHES: usize = 66;
 /// The side of the patches of output, where this method is the quicker one. It does not depend on the batch, so
 /// neither do the results.
 pub fn tile_side(geometry: &Geometry, isa: Isa) -> Option<usize> {
-    let fits = (geometry.kernel, geometry.stride, geometry.padding) == (3, 1, 1);
-    let wide = [geometry.channels, geometry.filters].iter().all(|&count| count >= 32 && count % GROUP == 0);
-    // The products are f32, which would give up the speed of bf16 instructions.
+    // Products in f32 would give up the speed of bf16 instructions, and those in bf16 miss its tolerance.
     let in_f32 = geometry.dtype == DType::F32 || !isa.multiplies_bf16();
     match geometry.height.min(geometry.width) {
         12.. => Some(4),
         6.. => Some(2),
         _ => None,
     }
-    .filter(|_| fits && wide && in_f32)
+    .filter(|_| suits(geometry) && in_f32)
+}
+
+/// Whether it is a 3×3 convolution that keeps the map's size, with enough channels to pay for the transforms.
+pub fn suits(geometry: &Geometry) -> bool {
+    let fits = (geometry.kernel, geometry.stride, geometry.padding) == (3, 1, 1);
+    fits && [geometry.channels, geometry.filters].iter().all(|&count| count >= 32 && count % GROUP == 0)
 }
 
 /// One convolution, cut into patches, and those into rounds that fit the cache.
@@ -62,13 +66,6 @@ impl Winograd {
 
     fn patches(&self) -> usize {
         self.window.geometry.batch * self.down_and_across().iter().product::<usize>()
-    }
-
-    /// A patch's first pixel of output.
-    #[inline(always)]
-    fn corner(&self, patch: usize) -> Pixel {
-        let [down, across] = self.down_and_across();
-        Pixel { image: patch / across / down, y: patch / across % down * self.side, x: patch % across * self.side }
     }
 
     /// Of the transformed source and of the products, each `[position][patch][channel]`.
@@ -118,21 +115,11 @@ impl Winograd {
         let map = self.window.source;
         let transformed = Shared::new(transformed);
         let stride = self.position_lengths()[0];
-        let each = patches_for_a_task(patches);
+        let each = patches_for_a_task(patches.len(), call);
         parallel!(call, tasks(patches.len().div_ceil(each)), |task, (), zeros| {
             zeros.fill(0.0);
             for index in task * each..patches.len().min((task + 1) * each) {
-                let corner = self.corner(patches.start + index);
-                let mut pixels = [[zeros.as_ptr().cast::<T>(); N]; N];
-                for (down, line) in pixels.iter_mut().enumerate() {
-                    for (right, pixel) in line.iter_mut().enumerate() {
-                        let y = (corner.y + down).wrapping_sub(1);
-                        let x = (corner.x + right).wrapping_sub(1);
-                        if y < map.height && x < map.width {
-                            *pixel = source[map.offset(Pixel { y, x, ..corner })..][..map.channels].as_ptr();
-                        }
-                    }
-                }
+                let pixels = pixels_around::<T, N>(source, map, corner(map, M, patches.start + index), 1, zeros);
                 for c in (0..map.channels).step_by(GROUP) {
                     let results = transformed.pointer(index * map.channels + c);
                     // SAFETY: each pixel has these channels, and no other task has this patch's row of any position.
@@ -159,11 +146,13 @@ impl Winograd {
         let [depth, width] = self.row_lengths();
         let [source_stride, product_stride] = self.position_lengths();
         let columns = self.columns;
-        let groups = width.div_ceil(256);
+        let wanted_groups = (TASKS_FOR_A_THREAD * call.threads()).div_ceil(self.positions());
+        let group_width = width.div_ceil(wanted_groups).next_multiple_of(columns).min(256);
+        let groups = width.div_ceil(group_width);
         parallel!(call, tasks(self.positions() * groups), |task, (), _| {
             let position = task / groups;
-            let first = task % groups * 256;
-            for column in (first..width.min(first + 256)).step_by(columns) {
+            let first = task % groups * group_width;
+            for column in (first..width.min(first + group_width)).step_by(columns) {
                 let panel = &filter[(position * width + column) * depth..][..columns * depth];
                 let finish = Finish::sums(products.pointer(position * product_stride + column), false);
                 for (index, range) in tile::cut(patches).enumerate() {
@@ -175,13 +164,13 @@ impl Winograd {
                         true => [ahead(4 * index * depth), rows[ROWS - 1].wrapping_add(depth)],
                         false => [ahead(12 * index * depth), ahead((12 * index + 4) * depth)],
                     };
-                    let segments = &[Segment { rows, panel_depth: 0, depth }];
+                    let segments = &[Segment::new(rows, 0, depth)];
                     let offsets = &patch.map(|patch| 4 * patch * width);
                     // SAFETY: the patches are within the round, and no other task has these columns of this position.
                     unsafe {
                         kernels.for_rows(range.len())(&Tile {
                             segments,
-                            panel: panel.as_ptr(),
+                            panels: [panel.as_ptr(); 2],
                             offsets,
                             finish,
                             upcoming,
@@ -205,14 +194,14 @@ impl Winograd {
         assert!(epilogue.addend.is_none_or(|addend| addend.len() == target.len()));
         let map = self.window.target;
         let target = Shared::new(target);
-        let each = patches_for_a_task(patches);
+        let each = patches_for_a_task(patches.len(), call);
         let width = self.row_lengths()[1];
         let stride = self.position_lengths()[1];
         parallel!(call, tasks(patches.len().div_ceil(each)), |task, (), _| {
             let addend = epilogue.addend.map(<[T]>::as_ptr);
             let rectify = epilogue.relu;
             for index in task * each..patches.len().min((task + 1) * each) {
-                let corner = self.corner(patches.start + index);
+                let corner = corner(map, M, patches.start + index);
                 let height = map.height - corner.y;
                 let length = map.width - corner.x;
                 let start = map.offset(corner);
@@ -249,14 +238,44 @@ impl Winograd {
     }
 }
 
-fn patches_for_a_task(patches: &Range<usize>) -> usize {
-    patches.len().div_ceil(16)
+pub fn patches_for_a_task(patches: usize, call: &Call<'_>) -> usize {
+    patches.div_ceil((TASKS_FOR_A_THREAD * call.threads()).max(16))
+}
+
+/// The first pixel of a patch of this `side`.
+#[inline(always)]
+pub fn corner(map: Map, side: usize, patch: usize) -> Pixel {
+    let down = map.height.div_ceil(side);
+    let across = map.width.div_ceil(side);
+    Pixel { image: patch / across / down, y: patch / across % down * side, x: patch % across * side }
+}
+
+/// The channels of `N` × `N` pixels, from `margin` above and left of the `corner`. Those outside the map are `zeros`.
+#[inline(always)]
+pub fn pixels_around<T, const N: usize>(
+    source: &[T],
+    map: Map,
+    corner: Pixel,
+    margin: usize,
+    zeros: &[f32],
+) -> [[*const T; N]; N] {
+    let mut pixels = [[zeros[..map.channels].as_ptr().cast::<T>(); N]; N];
+    for (down, line) in pixels.iter_mut().enumerate() {
+        for (right, pixel) in line.iter_mut().enumerate() {
+            let y = (corner.y + down).wrapping_sub(margin);
+            let x = (corner.x + right).wrapping_sub(margin);
+            if y < map.height && x < map.width {
+                *pixel = source[map.offset(Pixel { y, x, ..corner })..][..map.channels].as_ptr();
+            }
+        }
+    }
+    pixels
 }
 
 /// # Safety
 /// There is a group's worth of values.
 #[inline(always)]
-unsafe fn load<T: Float>(values: *const T) -> Group {
+pub unsafe fn load<T: Float>(values: *const T) -> Group {
     // SAFETY: the caller's promise.
     let values = unsafe { values.cast::<[T; GROUP]>().read() };
     Group(from_fn(|c| values[c].widen()))
@@ -265,7 +284,7 @@ unsafe fn load<T: Float>(values: *const T) -> Group {
 /// # Safety
 /// As for [`load`], and they are the caller's alone.
 #[inline(always)]
-unsafe fn store<T: Float>(values: *mut T, group: Group) {
+pub unsafe fn store<T: Float>(values: *mut T, group: Group) {
     // SAFETY: the caller's promise.
     unsafe { values.cast::<[T; GROUP]>().write(from_fn(|c| T::narrow(group.0[c]))) }
 }
