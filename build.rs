@@ -27,8 +27,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=kernels");
     println!("cargo::rerun-if-env-changed={}", search::FOLDER_VARIABLE);
     record_commit();
-    // The number is the C ABI's version.
-    println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libc2net.so.1");
+    // The number is the C ABI's version. As an argument for shared libraries alone, Cargo would give it to the Python module too.
+    println!("cargo::rustc-link-arg=-Wl,-soname,libc2net.so.1");
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let mut files = Vec::new();
     for path in files_under(Path::new("kernels"))? {

@@ -139,6 +139,10 @@ typedef struct c2net_model_info {
   uint32_t on_cuda;
   // The device and precision, and why "auto" passed over a GPU if it did. It lasts as long as the model.
   const char *description;
+  // The SHA-256 of the model's file in hexadecimal. It lasts as long as the model.
+  const char *hash;
+  // The share of a box's sides that is added on every side.
+  double margin;
 } c2net_model_info;
 
 // Zero is the default of every field but `size`. The last three override what the model remembers.

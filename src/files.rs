@@ -1,6 +1,7 @@
 //! Reading users' text, and writing files so that a crash or a full disk never leaves half of one.
 
 use crate::error::{AtPath, Error, Result};
+use image::{ImageBuffer, ImageFormat, PixelWithColorType};
 use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
@@ -37,6 +38,14 @@ pub fn write_text(path: &Path, text: &str) -> Result<()> {
     write_atomically(path, |file| file.write_all(text.as_bytes()))
 }
 
+/// It makes the folder too.
+pub fn write_png<P: PixelWithColorType<Subpixel = u8>>(path: &Path, image: &ImageBuffer<P, Vec<u8>>) -> Result<()> {
+    path.parent().map_or(Ok(()), |folder| std::fs::create_dir_all(folder).at(folder))?;
+    let mut bytes = std::io::Cursor::new(Vec::new());
+    image.write_to(&mut bytes, ImageFormat::Png).at(path)?;
+    std::fs::write(path, bytes.into_inner()).at(path)
+}
+
 /// A file of at most 1 MiB, in UTF-8 or as its byte-order mark says.
 pub fn read_text(path: &Path) -> Result<String> {
     read_text_within(path, 1)
@@ -49,8 +58,13 @@ pub fn read_text_within(path: &Path, mebibytes: u64) -> Result<String> {
 
 /// Also says whether any bytes were not text, and have been replaced.
 pub fn read_lossily(path: &Path, mebibytes: u64) -> Result<(String, bool)> {
+    decode_within(File::open(path).at(path)?, path, mebibytes)
+}
+
+/// The same from any source, which errors call `path`.
+pub fn decode_within(source: impl Read, path: &Path, mebibytes: u64) -> Result<(String, bool)> {
     let mut bytes = Vec::new();
-    File::open(path).and_then(|file| file.take((mebibytes << 20) + 1).read_to_end(&mut bytes)).at(path)?;
+    source.take((mebibytes << 20) + 1).read_to_end(&mut bytes).at(path)?;
     if bytes.len() as u64 > mebibytes << 20 {
         return Err(Error::file(path, format!("is over the limit of {mebibytes} MiB for such a file")));
     }
@@ -72,6 +86,11 @@ pub fn printable(text: &str) -> String {
 /// Puts an apostrophe before text that a spreadsheet would run as a formula.
 pub fn csv_text(text: &str) -> Cow<'_, str> {
     if text.starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{text}").into() } else { text.into() }
+}
+
+/// The same for a cell of the user's own table. A number, such as a longitude, is no formula even with a sign.
+pub fn csv_cell(cell: &str) -> String {
+    if cell.parse().is_ok_and(f64::is_finite) { cell.into() } else { csv_text(cell).into_owned() }
 }
 
 /// Where downloads and device verdicts are kept.

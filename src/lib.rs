@@ -26,6 +26,9 @@
 pub mod bench;
 #[doc(hidden)]
 pub mod check;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 #[doc(hidden)]
 pub mod data;
 #[doc(hidden)]
@@ -38,6 +41,9 @@ mod ffi;
 pub mod files;
 #[doc(hidden)]
 pub mod inference;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod labels;
 #[doc(hidden)]
 pub mod models;
 #[doc(hidden)]

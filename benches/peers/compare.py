@@ -152,11 +152,13 @@ def compare(args: argparse.Namespace, job: Job) -> dict[str, Any]:
         notes["c2net_host_to_host"] = time_ours(args, model)
         notes["c2net_first_answer_seconds"] = round(min(first_answer(args, job)[1] for _ in range(2)), 3)
     speedups = {name: sorted(round(times[name] / times["c2net"], 3) for times in rounds) for name in peers}
+    medians = {name: statistics.median(by_round) for name, by_round in speedups.items()}
     return {
         **{key: row[key] for key in ("work", "backbone", "size", "precision", "batch", "device", "hardware", "commit")},
         "versions": row["versions"] | {"torch": torch.__version__},
         "p50_ms": {engine: round(statistics.median(times[engine] for times in rounds), 3) for engine in rounds[0]},
-        "speedup": {name: statistics.median(by_round) for name, by_round in speedups.items()},
+        "speedup": medians,
+        "fastest_peer": min(medians, key=medians.__getitem__, default=None),
         "speedup_by_round": speedups,
         **notes,
     }

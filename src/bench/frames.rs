@@ -47,7 +47,7 @@ impl FrameWork {
             height: height as f64,
         };
         let RunnerOptions { precision, max_batch, threads, .. } = *options;
-        let model = Model::of(classifier, precision, None)?;
+        let model = Model::of(classifier, precision)?;
         Ok(Self {
             session: Session::new(&model, SessionOptions { max_batch, threads, ..SessionOptions::default() })?,
             layout,

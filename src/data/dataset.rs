@@ -6,7 +6,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use walkdir::{DirEntry, WalkDir};
 
-const SIDE_CAR_ENDINGS: [&str; 22] = [
+const SIDE_CAR_ENDINGS: [&str; 30] = [
     "thumbs.db",
     "desktop.ini",
     ":zone.identifier",
@@ -20,6 +20,14 @@ const SIDE_CAR_ENDINGS: [&str; 22] = [
     ".pgw",
     ".bpw",
     ".wld",
+    ".tifw",
+    ".tiffw",
+    ".jpgw",
+    ".jpegw",
+    ".pngw",
+    ".bmpw",
+    ".yaml",
+    ".yml",
     ".prj",
     ".aux",
     ".ovr",
@@ -32,6 +40,9 @@ const SIDE_CAR_ENDINGS: [&str; 22] = [
 ];
 /// Begins the name of a chip that `synth build` rendered. A number follows it.
 pub const SYNTHETIC_PREFIX: &str = "synthetic-";
+
+/// Ends the name of a chip that `chips` cut from a scene. Before it stand the scene's number and name, and the box's number.
+pub const CHIP_SUFFIX: &str = ".chip.png";
 
 fn is_run(folder: &Path) -> bool {
     let has = |name: &str| folder.join(name).exists();
@@ -53,7 +64,7 @@ fn holds_only_runs(folder: &Path) -> bool {
 }
 
 /// `2` before `10`.
-fn naturally(a: &OsStr, b: &OsStr) -> Ordering {
+pub(crate) fn naturally(a: &OsStr, b: &OsStr) -> Ordering {
     natord::compare(&a.to_string_lossy(), &b.to_string_lossy()).then_with(|| a.cmp(b))
 }
 
@@ -121,6 +132,16 @@ pub fn is_synthetic(image: &Path) -> bool {
     let name = image.file_name().and_then(OsStr::to_str).unwrap_or_default();
     let number = name.strip_prefix(SYNTHETIC_PREFIX).and_then(|rest| rest.strip_suffix(".png"));
     number.is_some_and(|number| number.len() >= 6 && number.bytes().all(|digit| digit.is_ascii_digit()))
+}
+
+/// Whether it is named as a chip that was cut from a scene.
+pub fn is_cut_chip(image: &Path) -> bool {
+    scene_of(image).is_some()
+}
+
+/// What the name of such a chip shares with those of its scene's other chips.
+pub fn scene_of(image: &Path) -> Option<&str> {
+    Some(image.file_name()?.to_str()?.strip_suffix(CHIP_SUFFIX)?.rsplit_once('-')?.0)
 }
 
 /// A folder with a sub-folder for each class.

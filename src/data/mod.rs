@@ -1,13 +1,14 @@
 //! From files to batches of pixels. Training, evaluation, prediction and the library all read images through [`Scene`].
 
 mod bands;
-mod boxes;
+mod chip_set;
 mod class_names;
 mod dataset;
 mod digests;
 mod duplicates;
+mod frame_of_boxes;
 #[cfg(feature = "cli")]
-mod geo;
+pub mod geo;
 mod letterbox;
 mod limits;
 mod loader;
@@ -21,22 +22,28 @@ mod split;
 mod survey;
 mod tiff;
 
-pub use boxes::{BoxRow, Boxes, plain_title};
+pub use chip_set::ChipSet;
 pub use class_names::read_class_names;
-pub use dataset::{ClassFolders, DataSet, SYNTHETIC_PREFIX, Sample, Split, find_images, is_synthetic, sub_folders};
+#[cfg(feature = "cli")]
+pub(crate) use dataset::naturally;
+pub use dataset::{
+    CHIP_SUFFIX, ClassFolders, DataSet, SYNTHETIC_PREFIX, Sample, Split, find_images, is_cut_chip, is_synthetic,
+    scene_of, sub_folders,
+};
 pub use digests::{Digest, Digests};
 pub use duplicates::{Duplicate, NEAR_DUPLICATE, near_duplicates};
+pub use frame_of_boxes::{BoxFrame, View};
 #[cfg(feature = "cli")]
-pub use geo::{Crs, Georeference, Ring};
+pub use geo::{Crs, Georeference, Position, Ring};
 pub use letterbox::{letterbox, resize};
 pub use limits::MAX_PIXELS;
 pub use loader::{Prefetch, read_chips};
 pub use reading::{Imagery, ModelReadings, Reading, Readings};
-pub use region::{Region, RegionError, Window};
+pub use region::{Point, Region, RegionError, Window};
 pub use sample_reader::{Origin, SampleReader, TrainingRecord};
-pub use scene::{BoxFrame, Scene};
+pub use scene::Scene;
 pub use side_cars::side_cars_of;
-pub use split::hold_out;
+pub use split::{hold_out, hold_out_scenes};
 pub use survey::Survey;
 
 use std::path::Path;

@@ -6,7 +6,7 @@ use super::limits::{Cause, require_memory, require_within_limit, reserve};
 use super::photo::Photo;
 use super::side_cars::{Overrides, mask_file};
 use super::tiff::Tiff;
-use super::{Imagery, Reading, Readings, Region, Window, is_synthetic};
+use super::{BoxFrame, Imagery, Reading, Readings, View, Window, is_cut_chip, is_synthetic};
 use crate::engine::ops::crop::{Pixels, SampleType, Toned};
 use crate::error::{AtPath, Result};
 use image::metadata::Orientation;
@@ -15,14 +15,6 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Cursor};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
-
-/// Whether boxes were measured before or after an image's orientation tag was applied.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
-pub enum BoxFrame {
-    Stored,
-    Displayed,
-}
 
 enum Source {
     Photo(Photo),
@@ -125,25 +117,17 @@ impl Scene {
         Window::whole(self.describe().0)
     }
 
-    /// The stored pixels under a box. An image that is shown turned needs a `frame`.
-    pub fn window(&self, region: &Region, frame: Option<BoxFrame>) -> Result<Window> {
-        let (sides, _, orientation) = self.describe();
-        let exif = match (orientation.to_exif(), frame) {
-            (1, _) | (_, Some(BoxFrame::Stored)) => 1,
-            (exif, Some(BoxFrame::Displayed)) => exif,
+    /// The picture that boxes were measured on. An image that is shown turned needs a `frame`.
+    pub fn view(&self, frame: Option<BoxFrame>) -> Result<View> {
+        let (stored_sides, _, orientation) = self.describe();
+        match (orientation.to_exif(), frame) {
+            (1, _) | (_, Some(BoxFrame::Stored)) => Ok(View { stored_sides, exif: 1 }),
+            (exif, Some(BoxFrame::Displayed)) => Ok(View { stored_sides, exif }),
             (_, None) => {
-                return Err(
-                    "has an orientation tag; say what the boxes were measured on, with --box-frame stored or displayed",
-                )
-                .at(&self.name);
+                let remedy = "say what the boxes were measured on, with --box-frame stored or displayed";
+                Err(format!("has an orientation tag; {remedy}")).at(&self.name)
             }
-        };
-        let shown = region.clipped(if exif >= 5 { [sides[1], sides[0]] } else { sides }).at(&self.name)?;
-        let Window { x, y, width, height } =
-            if exif >= 5 { Window { x: shown.y, y: shown.x, width: shown.height, height: shown.width } } else { shown };
-        let x = if matches!(exif, 2 | 3 | 7 | 8) { sides[0] - x - width } else { x };
-        let y = if matches!(exif, 3 | 4 | 6 | 7) { sides[1] - y - height } else { y };
-        Ok(Window { x, y, width, height })
+        }
     }
 
     /// Gives `work` the stored pixels under `window`.
@@ -185,6 +169,15 @@ impl Scene {
         })
     }
 
+    fn reading(&self, readings: &dyn Readings) -> Reading {
+        // A chip that we have made is plain RGB, whatever sensor its scene or the files beside it are from.
+        if is_synthetic(&self.name) || is_cut_chip(&self.name) {
+            Reading::default()
+        } else {
+            readings.of(self.imagery())
+        }
+    }
+
     /// Gives `work` the pixels under `window`, with the stretch that makes bytes of them. Deep samples are stretched by
     /// what is in the window alone, so a box and a file of its pixels agree.
     fn with_toned<T>(
@@ -193,8 +186,7 @@ impl Scene {
         readings: &dyn Readings,
         work: impl FnOnce(Toned<'_>) -> std::result::Result<T, Cause>,
     ) -> Result<T> {
-        // A rendered chip is plain RGB, whatever sensor the real ones beside it are from.
-        let reading = if is_synthetic(&self.name) { Reading::default() } else { readings.of(self.imagery()) };
+        let reading = self.reading(readings);
         self.with_pixels(window, reading.bands, |pixels| {
             work(pixels.toned(reading.levels(self.nodata())).ok_or("holds nothing but no-data pixels")?)
         })
@@ -214,13 +206,39 @@ impl Scene {
 
     /// The picture under `window`, upright.
     pub fn read(&self, window: Window, readings: &dyn Readings) -> Result<RgbImage> {
-        let Window { width, height, .. } = window;
-        self.with_toned(window, readings, |toned| {
-            let mut rgb = reserve(3 * width * height)?;
-            rgb.chunks_exact_mut(3 * width).enumerate().for_each(|(y, line)| toned.line(y, line));
-            let image = RgbImage::from_raw(width as u32, height as u32, rgb).ok_or("is too large")?;
-            Ok(self.turned_upright(image.into())?.into_rgb8())
-        })
+        self.with_toned(window, readings, |toned| self.upright_picture(&toned))
+    }
+
+    fn upright_picture(&self, toned: &Toned<'_>) -> std::result::Result<RgbImage, Cause> {
+        let [width, height] = toned.sides();
+        let mut rgb = reserve(3 * width * height)?;
+        rgb.chunks_exact_mut(3 * width).enumerate().for_each(|(y, line)| toned.line(y, line));
+        let image = RgbImage::from_raw(width as u32, height as u32, rgb).ok_or("is too large")?;
+        Ok(self.turned_upright(image.into())?.into_rgb8())
+    }
+
+    /// Every `step`th pixel of every `step`th row, upright and under one stretch. It holds one row of a TIFF at a time.
+    pub fn read_sparsely(&self, step: usize, readings: &dyn Readings) -> Result<RgbImage> {
+        let reading = self.reading(readings);
+        let whole = self.whole();
+        let mut bytes = Vec::new();
+        let mut mask = Vec::new();
+        let mut form = Pixels::rgb(&[], [0, 0]);
+        for y in (0..whole.height).step_by(step) {
+            self.with_pixels(Window { y, height: 1, ..whole }, reading.bands, |row| {
+                let Pixels { sample, channels, colours, alpha, .. } = row;
+                let pixels = row.bytes.chunks_exact(channels * sample.size()).take(row.width);
+                bytes.extend(pixels.step_by(step).flatten());
+                mask.extend(row.mask.into_iter().flatten().step_by(step));
+                form = Pixels { sample, channels, colours, alpha, ..form };
+                Ok(())
+            })?;
+        }
+        let [width, height] = [whole.width, whole.height].map(|side| side.div_ceil(step));
+        let mask = Some(&mask[..]).filter(|mask| !mask.is_empty());
+        let pixels = Pixels { bytes: &bytes, width, height, stride: bytes.len() / height, mask, ..form };
+        let toned = pixels.toned(reading.levels(self.nodata())).ok_or("holds nothing but no-data pixels");
+        self.upright_picture(&toned.at(&self.name)?).at(&self.name)
     }
 
     /// Letterboxes the picture under `window` into a `chip` of `size` × `size` RGB bytes.
@@ -248,13 +266,10 @@ impl Scene {
         })
     }
 
-    /// Where a GeoTIFF lies.
+    /// Where it lies, by its tags or the files beside it.
     #[cfg(feature = "cli")]
-    pub fn georeference(&self, crs: super::Crs) -> Result<super::Georeference> {
-        let georeference = match &self.source {
-            Source::Tiff(tiff) => super::Georeference::of(tiff.tags(), &self.overrides, crs),
-            Source::Photo(_) => Err(super::geo::NO_TRANSFORM.into()),
-        };
-        georeference.map_err(|cause| format!("{cause}, so its results cannot be placed")).at(&self.name)
+    pub fn georeference(&self) -> Result<super::Georeference> {
+        let tags = if let Source::Tiff(tiff) = &self.source { Some(tiff.tags()) } else { None };
+        super::Georeference::of(&self.name, tags, &self.overrides, self.describe().0).at(&self.name)
     }
 }

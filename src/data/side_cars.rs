@@ -32,6 +32,8 @@ pub(super) struct Overrides {
     pub nodata: Option<f64>,
     /// The six numbers are in GDAL's order.
     pub transform: Option<Vec<f64>>,
+    /// It is well-known text.
+    pub system: Option<String>,
     pub has_control_points: bool,
 }
 
@@ -50,6 +52,7 @@ impl Overrides {
         Ok(Self {
             nodata: numbers("NoDataValue")?.and_then(|values| values.first().copied()),
             transform: numbers("GeoTransform")?,
+            system: element("SRS").and_then(|node| node.text()).map(String::from),
             has_control_points: element("SourceGCPs").or(element("GCPList")).is_some(),
         })
     }

@@ -1,7 +1,7 @@
 //! Holding images out for validation.
 
 use super::duplicates::{Index, Thumbnail};
-use super::{Sample, is_synthetic};
+use super::{Sample, is_synthetic, scene_of};
 use crate::engine::random::Stream;
 use crate::progress::{Progress, Unit};
 use std::collections::BTreeMap;
@@ -30,6 +30,40 @@ pub fn hold_out(
         }
     }
     progress.end();
+    held
+}
+
+/// The same for chips that were cut from scenes: about `fraction` of them all, in whole scenes, and never all of a class.
+/// Ships of one scene share its light and its sea, so a score on some of them would flatter a model that saw the others.
+pub fn hold_out_scenes(samples: &[Sample], fraction: f64, seed: u64) -> Vec<bool> {
+    let mut scenes = BTreeMap::<_, Vec<usize>>::new();
+    let mut left_to_train = BTreeMap::<usize, usize>::new();
+    for (place, sample) in samples.iter().enumerate().filter(|(_, sample)| !is_synthetic(&sample.path)) {
+        // Any other image among the chips is a scene of its own.
+        scenes.entry(scene_of(&sample.path).ok_or(place)).or_default().push(place);
+        *left_to_train.entry(sample.label).or_default() += 1;
+    }
+    let mut scenes: Vec<Vec<usize>> = scenes.into_values().collect();
+    Stream::new(seed).named("split").shuffle(&mut scenes);
+    let wanted = (fraction * samples.len() as f64).round() as usize;
+    let mut held = vec![false; samples.len()];
+    let mut count = 0;
+    // A scene that would take far more than was asked for is held out only if no other can be.
+    for most in [wanted + wanted / 2, samples.len() / 2] {
+        for scene in &scenes {
+            let mut classes = BTreeMap::<usize, usize>::new();
+            scene.iter().for_each(|&place| *classes.entry(samples[place].label).or_default() += 1);
+            let leaves_each_class = classes.iter().all(|(class, &taken)| left_to_train[class] > taken);
+            if count < wanted && count + scene.len() <= most && leaves_each_class {
+                classes.into_iter().for_each(|(class, taken)| *left_to_train.entry(class).or_default() -= taken);
+                scene.iter().for_each(|&place| held[place] = true);
+                count += scene.len();
+            }
+        }
+        if count > 0 {
+            break;
+        }
+    }
     held
 }
 

@@ -137,9 +137,9 @@ impl FrameLayout {
         self.height + if self.format.yuv_matrix().is_some() { self.height.div_ceil(2) } else { 0 }
     }
 
-    /// The pixels of the frame that a box covers.
-    pub(super) fn window(&self, region: &Region) -> std::result::Result<Window, BoxStatus> {
-        let window = region.clipped([self.width, self.height])?;
+    /// The pixels of the frame that a box covers, with that share of its sides around it.
+    pub(super) fn window(&self, region: &Region, margin: f64) -> std::result::Result<Window, BoxStatus> {
+        let window = region.with_margin(margin, [self.width, self.height])?;
         if window.width.max(window.height) > MAX_SIDE { Err(BoxStatus::TooLarge) } else { Ok(window) }
     }
 

@@ -1,8 +1,8 @@
-use crate::Result;
 use crate::engine::Device;
 use crate::engine::program::SharedWeights;
 use crate::inference::{DeviceChoice, Kernels, Runner, RunnerOptions, Scorer, TuningFile};
 use crate::models::{Architecture, Classifier, Precision, TensorFile};
+use crate::{Error, Result};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -41,6 +41,22 @@ pub(super) struct Loaded {
     pub precision: Precision,
     pub scorer: Scorer,
     description: String,
+    hash: String,
+}
+
+impl Loaded {
+    /// Packs a classifier's weights. `passed_over` is why it is not on the machine's GPU.
+    fn new(classifier: Classifier, precision: Precision, passed_over: Option<String>) -> Result<Self> {
+        let device = classifier.device();
+        let precision = Precision::from(precision.for_model(&classifier)?);
+        let scorer = Scorer::of(&classifier)?;
+        let options = RunnerOptions { precision, max_batch: 1, details: true, ..RunnerOptions::for_device(device) };
+        let weights = SharedWeights::new(device, Runner::tape(&classifier, &options)?.0)?;
+        let place = if device.is_cuda() { device.to_string() } else { "cpu".into() };
+        let why = passed_over.map(|cause| format!("; the GPU was passed over: {cause}")).unwrap_or_default();
+        let description = format!("{place} in {precision}{why}");
+        Ok(Self { classifier, weights, precision, scorer, description, hash: String::new() })
+    }
 }
 
 impl Model {
@@ -60,20 +76,24 @@ impl Model {
         // One thread is the caller's own, so the model leaves none running.
         let chosen =
             options.device.open(Device::cpu(1)?, TuningFile::options(), Kernels::for_inference(options.precision))?;
-        Self::of(Classifier::of(file, &chosen.device)?, options.precision, chosen.passed_over)
+        // The file is hashed while its weights are packed, so that opening takes no longer.
+        std::thread::scope(|scope| {
+            let hashing = std::thread::Builder::new().spawn_scoped(scope, || file.hash());
+            let hashing = hashing.map_err(|cause| Error::Setting(format!("cannot start a thread: {cause}")))?;
+            let loaded = Loaded::new(Classifier::of(file, &chosen.device)?, options.precision, chosen.passed_over)?;
+            let hash = hashing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            Ok(Self(Arc::new(Loaded { hash, ..loaded })))
+        })
     }
 
-    /// Packs a classifier's weights. `passed_over` is why it is not on the machine's GPU.
-    pub(crate) fn of(classifier: Classifier, precision: Precision, passed_over: Option<String>) -> Result<Self> {
-        let device = classifier.device();
-        let precision = Precision::from(precision.for_model(&classifier)?);
-        let scorer = Scorer::of(&classifier)?;
-        let options = RunnerOptions { precision, max_batch: 1, details: true, ..RunnerOptions::for_device(device) };
-        let weights = SharedWeights::new(device, Runner::tape(&classifier, &options)?.0)?;
-        let place = if device.is_cuda() { device.to_string() } else { "cpu".into() };
-        let why = passed_over.map(|cause| format!("; the GPU was passed over: {cause}")).unwrap_or_default();
-        let description = format!("{place} in {precision}{why}");
-        Ok(Self(Arc::new(Loaded { classifier, weights, precision, scorer, description })))
+    /// A model with no file, and so no hash, for the benchmark.
+    pub(crate) fn of(classifier: Classifier, precision: Precision) -> Result<Self> {
+        Ok(Self(Arc::new(Loaded::new(classifier, precision, None)?)))
+    }
+
+    /// The SHA-256 of its file in hexadecimal, as `c2net info` and `sha256sum` give it. A log can say by it which model answered.
+    pub fn hash(&self) -> &str {
+        &self.0.hash
     }
 
     /// Its classes, input size, calibration and the rest.

@@ -1,15 +1,17 @@
 use super::delivery::{Held, Ledger};
 use super::patches::{Patches, patch_bytes};
 use super::{BoxStatus, Frame, FrameLayout, Model, Results};
-use crate::data::{ModelReadings, Reading, Region, Scene, Window};
+use crate::data::{BoxFrame, ModelReadings, Reading, Region, Scene, Window, read_chip};
 use crate::engine::Device;
 use crate::engine::device::cpu::cores;
 use crate::engine::device::cuda::ForeignStream;
 use crate::engine::ops::crop::Cut;
+use crate::error::AtPath;
 use crate::inference::{Input, Runner, RunnerOptions};
 use crate::{Error, Result};
 use rayon::prelude::*;
 use std::ffi::c_void;
+use std::path::Path;
 
 /// On a card a session starts with room to upload so much for each box of a batch, within these limits. The least holds
 /// a whole 1080p frame of any 8-bit format, and the default batch of 16 gets room for a 4K one.
@@ -38,18 +40,15 @@ impl Default for SessionOptions {
 #[derive(Clone, Copy)]
 enum Work<'a> {
     /// Boxes of a frame that the device reads where it lies.
-    InPlace {
-        address: u64,
-        layout: FrameLayout,
-        boxes: &'a [Region],
-    },
+    InPlace { address: u64, layout: FrameLayout, boxes: &'a [Region] },
     /// Boxes of a frame in host memory, for a card.
-    Uploaded {
-        frame: Frame<'a>,
-        boxes: &'a [Region],
-    },
-    Encoded(&'a [&'a [u8]]),
+    Uploaded { frame: Frame<'a>, boxes: &'a [Region] },
+    /// So many images, which the host reads one by one.
+    Read(usize, &'a ReadChip<'a>),
 }
+
+/// Letterboxes the image of this number into a chip, given the way to read it and the chip's side.
+type ReadChip<'a> = dyn Fn(usize, &ModelReadings, usize, &mut [u8]) -> Result<()> + Sync + 'a;
 
 /// Runs a [`Model`] with working memory, and threads or a CUDA stream, of its own.
 ///
@@ -78,6 +77,7 @@ pub struct Session {
     model: Model,
     options: SessionOptions,
     readings: ModelReadings,
+    margin: f64,
     /// The lengths of one box's logits, embedding and attention.
     lengths: [usize; 3],
     ledger: Ledger,
@@ -125,6 +125,7 @@ impl Session {
             model: model.clone(),
             options,
             readings,
+            margin: model.architecture().margin,
             lengths,
             ledger: Ledger::new(model.0.scorer.clone(), options.max_batch, lengths),
             held: Held::default(),
@@ -149,9 +150,40 @@ impl Session {
 
     /// Classifies whole images, each the bytes of a JPEG, PNG, BMP, TIFF or WebP file.
     pub fn classify_encoded(&mut self, images: &[&[u8]], results: &mut Results<'_>) -> Result<()> {
-        results.require_room(images.len(), self.lengths)?;
+        self.classify_read(images.len(), results, &|index, readings, size, chip| {
+            let scene = Scene::from_bytes(format!("image {index}").as_ref(), images[index])?;
+            scene.read_chip(scene.whole(), readings, size, chip)
+        })
+    }
+
+    /// Classifies whole image files, with the side-car files that lie beside them.
+    pub fn classify_files(&mut self, paths: &[impl AsRef<Path> + Sync], results: &mut Results<'_>) -> Result<()> {
+        self.classify_read(paths.len(), results, &|index, readings, size, chip| {
+            read_chip(paths[index].as_ref(), size, readings, chip)
+        })
+    }
+
+    /// Classifies boxes within an image file, measured on its stored pixels. Of a TIFF only the boxes are read, which is
+    /// quickest if they run from its top down. A bad box has the status [`BoxStatus::Unreadable`].
+    pub fn classify_scene(
+        &mut self,
+        path: impl AsRef<Path>,
+        boxes: &[Region],
+        results: &mut Results<'_>,
+    ) -> Result<()> {
+        let path = path.as_ref();
+        let scene = Scene::open(path)?;
+        let sides = scene.view(Some(BoxFrame::Stored))?.sides();
+        let margin = self.margin;
+        self.classify_read(boxes.len(), results, &|index, readings, size, chip| {
+            scene.read_chip(boxes[index].with_margin(margin, sides).at(path)?, readings, size, chip)
+        })
+    }
+
+    fn classify_read(&mut self, count: usize, results: &mut Results<'_>, read: &ReadChip<'_>) -> Result<()> {
+        results.require_room(count, self.lengths)?;
         self.require_idle()?;
-        self.submit(Work::Encoded(images), Some(results))?;
+        self.submit(Work::Read(count, read), Some(results))?;
         self.wait(results)
     }
 
@@ -238,7 +270,7 @@ impl Session {
             // The CPU has finished with the frame when `submit` returns.
             return self.submit(Work::InPlace { address: frame.pixels.as_ptr() as u64, layout, boxes }, results);
         }
-        let windows = boxes.iter().filter_map(|region| layout.window(region).ok());
+        let windows = boxes.iter().filter_map(|region| layout.window(region, self.margin).ok());
         let largest = windows.map(|window| patch_bytes(&layout, layout.patch_around(window))).max().unwrap_or(0);
         if largest > self.patches.room {
             // A quarter more keeps a box that grows from frame to frame from compiling each time.
@@ -254,7 +286,7 @@ impl Session {
     fn submit(&mut self, work: Work<'_>, mut results: Option<&mut Results<'_>>) -> Result<()> {
         let count = match work {
             Work::InPlace { boxes, .. } | Work::Uploaded { boxes, .. } => boxes.len(),
-            Work::Encoded(images) => images.len(),
+            Work::Read(count, _) => count,
         };
         self.ledger.clear();
         self.held.resized(0, &self.ledger);
@@ -265,7 +297,7 @@ impl Session {
             match work {
                 Work::InPlace { address, layout, boxes } => self.add_in_place(address, &layout, &boxes[next]),
                 Work::Uploaded { frame, boxes } => self.add_uploaded(&frame, &boxes[next]),
-                Work::Encoded(images) => self.add_encoded(&images[next])?,
+                Work::Read(_, read) => self.add_read(next.len(), read)?,
             }
             let finished = self.runner.advance()?;
             match &mut results {
@@ -282,7 +314,7 @@ impl Session {
 
     fn add_in_place(&mut self, frame: u64, layout: &FrameLayout, boxes: &[Region]) {
         for region in boxes {
-            let row = layout.window(region).map(|window| {
+            let row = layout.window(region, self.margin).map(|window| {
                 let cut = layout.cut(window, &self.readings);
                 // SAFETY: the box lies in the frame, which whoever made the `Work` keeps alive for the device.
                 unsafe { self.runner.next_batch().push(Cut { address: frame + cut.address, absolute: true, ..cut }) }
@@ -294,7 +326,9 @@ impl Session {
     /// Adds as many of the boxes as there is room to upload, which is at least one.
     fn add_uploaded(&mut self, Frame { pixels, layout }: &Frame<'_>, boxes: &[Region]) {
         self.patches.windows.clear();
-        let fits = |region: &&Region| layout.window(region).map_or(true, |window| self.patches.add(layout, window));
+        let fits = |region: &&Region| {
+            layout.window(region, self.margin).map_or(true, |window| self.patches.add(layout, window))
+        };
         let taken = boxes.iter().take_while(fits).count();
 
         self.patch_places.clear();
@@ -304,7 +338,7 @@ impl Session {
             self.patch_places.push(self.runner.copy_rows(copy.stored_rows(), copy.stride, row));
         }
         for region in &boxes[..taken] {
-            let row = layout.window(region).map(|window| {
+            let row = layout.window(region, self.margin).map(|window| {
                 let index = self.patches.holding(window).expect("a patch was added for the box");
                 let patch = self.patches.windows[index];
                 let within = Window { x: window.x - patch.x, y: window.y - patch.y, ..window };
@@ -317,7 +351,7 @@ impl Session {
         }
     }
 
-    fn add_encoded(&mut self, images: &[&[u8]]) -> Result<()> {
+    fn add_read(&mut self, count: usize, read: &ReadChip<'_>) -> Result<()> {
         let decoders = match &mut self.decoders {
             Some(decoders) => decoders,
             absent => {
@@ -332,14 +366,10 @@ impl Session {
         let first = self.ledger.rows.len();
         let size = self.runner.size();
         let readings = &self.readings;
-        let decode = |(index, (bytes, chip)): (usize, (&&[u8], &mut [u8]))| {
-            let scene = Scene::from_bytes(format!("image {}", first + index).as_ref(), bytes)?;
-            scene.read_chip(scene.whole(), readings, size, chip)
-        };
+        let decode = |(index, chip)| read(first + index, readings, size, chip);
         let batch = self.runner.next_batch();
-        let chips = batch.set_chips(images.len()).par_chunks_exact_mut(3 * size * size);
-        let outcomes: Vec<Result<()>> =
-            decoders.install(|| images.par_iter().zip(chips).enumerate().with_max_len(1).map(decode).collect());
+        let chips = batch.set_chips(count).par_chunks_exact_mut(3 * size * size);
+        let outcomes: Vec<Result<()>> = decoders.install(|| chips.enumerate().with_max_len(1).map(decode).collect());
         batch.retain_chips(outcomes.iter().map(Result::is_ok));
 
         let mut rows = 0..;

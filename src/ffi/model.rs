@@ -12,6 +12,7 @@ pub struct CModel {
     pub(super) model: embed::Model,
     labels: Vec<CString>,
     description: CString,
+    hash: CString,
 }
 
 /// Zero is the default of every field but `size`.
@@ -42,6 +43,10 @@ pub struct CModelInfo {
     pub on_cuda: u32,
     /// The device and precision, and why "auto" passed over a GPU if it did. It lasts as long as the model.
     pub description: *const c_char,
+    /// The SHA-256 of the model's file in hexadecimal. It lasts as long as the model.
+    pub hash: *const c_char,
+    /// The share of a box's sides that is added on every side.
+    pub margin: f64,
 }
 
 unsafe fn options(given: *const CModelOptions) -> Result<embed::ModelOptions> {
@@ -68,6 +73,7 @@ impl From<embed::Model> for CModel {
         Self {
             labels: model.labels().iter().map(|label| c_string(label)).collect(),
             description: c_string(model.description()),
+            hash: c_string(model.hash()),
             model,
         }
     }
@@ -118,7 +124,7 @@ pub unsafe extern "C" fn c2net_model_release(model: *mut CModel) {
 pub unsafe extern "C" fn c2net_model_describe(model: *const CModel, info: *mut CModelInfo) -> Status {
     // SAFETY: the header's contract. No more is written than the caller's size.
     guarded(|| unsafe {
-        let CModel { model, description, .. } = model.as_ref().ok_or_else(|| null("model"))?;
+        let CModel { model, description, hash, .. } = model.as_ref().ok_or_else(|| null("model"))?;
         let architecture = model.architecture();
         let [attention_side, attention_maps] = model.attention_shape();
         let whole = CModelInfo {
@@ -131,6 +137,8 @@ pub unsafe extern "C" fn c2net_model_describe(model: *const CModel, info: *mut C
             novelty_threshold: architecture.calibration.map_or(f32::NAN, |calibration| calibration.novelty_threshold),
             on_cuda: model.is_on_cuda().into(),
             description: description.as_ptr(),
+            hash: hash.as_ptr(),
+            margin: architecture.margin,
         };
         info.cast::<u8>().copy_from_nonoverlapping((&raw const whole).cast(), whole.size.min(size_of::<CModelInfo>()));
         Ok(())

@@ -5,6 +5,13 @@ use crate::data::{ClassFolders, Imagery, ModelReadings, Reading, Sample};
 use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
 
+/// The largest share of a box's sides that can be added around it.
+pub const MOST_MARGIN: f64 = 2.0;
+
+fn is_zero(margin: &f64) -> bool {
+    *margin == 0.0
+}
+
 /// The network under the head.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
@@ -71,6 +78,9 @@ pub struct Architecture {
     pub proxies: usize,
     /// The kind of head.
     pub head: HeadKind,
+    /// The share of a box's sides that its training chips had on every side. Boxes that it classifies get the same.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub margin: f64,
     /// How its training files were read.
     #[serde(flatten)]
     pub reading: Reading,
@@ -94,6 +104,7 @@ impl Default for Architecture {
             width: 16,
             proxies: 2,
             head: HeadKind::C2net,
+            margin: 0.0,
             reading: Reading::default(),
             imagery: Vec::new(),
             calibration: None,
@@ -167,6 +178,9 @@ impl Architecture {
             return Err(format!("{name} is {value}, and must be from {} to {}", range.start(), range.end()));
         }
         self.reading.validate()?;
+        if !(0.0..=MOST_MARGIN).contains(&self.margin) {
+            return Err(format!("margin must be from 0 to {MOST_MARGIN}"));
+        }
         if self.calibration.is_some_and(|calibration| !(0.01..=100.0).contains(&calibration.temperature)) {
             return Err("the temperature must be from 0.01 to 100".into());
         }

@@ -2,6 +2,7 @@
 
 use crate::error::{AtPath, Error, Result};
 use safetensors::tensor::Metadata;
+use sha2::{Digest, Sha256};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
@@ -16,6 +17,7 @@ pub struct Container {
     /// What errors call it.
     path: PathBuf,
     source: Source,
+    length: u64,
     data_start: u64,
     pub metadata: Metadata,
 }
@@ -96,11 +98,24 @@ impl Container {
         if described != length {
             return Err(damaged(&format!("it has {length} bytes, and its header describes {described}")));
         }
-        Ok(Self { path: path.to_owned(), source, data_start, metadata })
+        Ok(Self { path: path.to_owned(), source, length, data_start, metadata })
     }
 
     pub fn error(&self, cause: impl std::fmt::Display) -> Error {
         Error::file(&self.path, cause)
+    }
+
+    /// The SHA-256 of the whole file, in hexadecimal.
+    pub fn hash(&self) -> Result<String> {
+        const PIECE: u64 = 1 << 18;
+        let mut hash = Sha256::new();
+        let mut piece = vec![0; PIECE as usize];
+        for offset in (0..self.length).step_by(PIECE as usize) {
+            let piece = &mut piece[..PIECE.min(self.length - offset) as usize];
+            self.source.read(offset, piece).at(&self.path)?;
+            hash.update(piece);
+        }
+        Ok(format!("{:x}", hash.finalize()))
     }
 
     pub fn read_data(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {

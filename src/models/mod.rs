@@ -5,6 +5,7 @@ mod c2net;
 mod container;
 #[cfg(feature = "download")]
 mod download;
+mod extend;
 mod file;
 mod int8;
 mod onnx;
@@ -15,7 +16,8 @@ mod resnet;
 mod tensor_file;
 mod tensor_rows;
 
-pub use architecture::{Architecture, Backbone, Calibration, HeadKind};
+pub use architecture::{Architecture, Backbone, Calibration, HeadKind, MOST_MARGIN};
+pub use extend::NewClass;
 pub use int8::{ActivationScales, QuantizedLayerOutput};
 pub use precision::Precision;
 pub use tensor_file::TensorFile;

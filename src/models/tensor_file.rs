@@ -40,6 +40,11 @@ impl TensorFile {
         self.0.error(cause)
     }
 
+    /// The SHA-256 of the whole file, in hexadecimal.
+    pub fn hash(&self) -> Result<String> {
+        self.0.hash()
+    }
+
     /// The description of a file that must be of this `kind`.
     pub fn about<T: DeserializeOwned>(&self, kind: &str) -> Result<T> {
         let text = self.0.metadata.metadata().as_ref().and_then(|entries| entries.get(ENTRY));

@@ -7,12 +7,13 @@ use crate::files::{csv_text, path_text, write_atomically};
 use crate::inference::{Runner, best, softmax};
 use crate::models::{Architecture, Classifier};
 use crate::progress::Progress;
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 /// The images whose embeddings are mapped, and whose attention is drawn.
 const MOST_MAPPED: usize = 1500;
 const MOST_ATTENDED: usize = 8;
-const PREDICTION_TITLES: [&str; 4] = ["path", "label", "probability", "duplicate_of"];
+const PREDICTION_TITLES: [&str; 5] = ["path", "label", "probability", "duplicate_of", "true_label"];
 
 pub(super) enum Duplicates {
     /// For each image, its likeness and the training file that it is of.
@@ -28,6 +29,8 @@ pub struct Findings<'a> {
     /// Those that were scored.
     pub(super) samples: Vec<Sample>,
     root: &'a Path,
+    /// What to call an image in place of its path from the root, such as its scene and its box.
+    pub origins: HashMap<PathBuf, String>,
     pub(super) readings: ModelReadings,
     /// The class of each sample, and its probability.
     pub(super) answers: Vec<(usize, f32)>,
@@ -82,6 +85,7 @@ impl<'a> Findings<'a> {
             model: architecture,
             samples,
             root,
+            origins: HashMap::new(),
             readings: reader.readings,
             answers,
             embeddings,
@@ -114,7 +118,8 @@ impl<'a> Findings<'a> {
     }
 
     pub(super) fn name(&self, path: &Path) -> String {
-        path_text(path.strip_prefix(self.root).unwrap_or(path))
+        let path = path.strip_prefix(self.root).unwrap_or(path);
+        self.origins.get(path).cloned().unwrap_or_else(|| path_text(path))
     }
 
     pub(super) fn is_right(&self, sample: usize) -> bool {
@@ -123,10 +128,12 @@ impl<'a> Findings<'a> {
 
     /// Whether [`Findings::write_predictions`] wrote this text.
     pub fn are_predictions(text: &str) -> bool {
-        text.lines().next() == Some(&PREDICTION_TITLES.join(","))
+        // Earlier releases wrote all but the last column.
+        [4, 5].iter().any(|&columns| text.lines().next() == Some(&PREDICTION_TITLES[..columns].join(",")))
     }
 
-    /// A row for each image: its path, the folder's name of its predicted class, and the training image that it nearly duplicates.
+    /// A row for each image: its path, the folder's name of its predicted class, the training image that it nearly duplicates,
+    /// and its true class.
     pub fn write_predictions(&self, path: &Path) -> Result<()> {
         write_atomically(path, |file| {
             let mut csv = csv::Writer::from_writer(file);
@@ -134,7 +141,13 @@ impl<'a> Findings<'a> {
             for (at, (sample, &(class, probability))) in self.samples.iter().zip(&self.answers).enumerate() {
                 let twin = if let Duplicates::Found(found) = &self.duplicates { found[at].as_ref() } else { None };
                 let twin = twin.map(|(_, path)| self.name(path)).unwrap_or_default();
-                let cells = [&self.name(&sample.path), &self.model.classes[class], &format!("{probability:.4}"), &twin];
+                let cells = [
+                    &self.name(&sample.path),
+                    &self.model.classes[class],
+                    &format!("{probability:.4}"),
+                    &twin,
+                    &self.model.classes[sample.label],
+                ];
                 csv.write_record(cells.map(|cell| csv_text(cell).into_owned()))?;
             }
             csv.flush()

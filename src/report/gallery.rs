@@ -11,21 +11,20 @@ use image::codecs::jpeg::JpegEncoder;
 use maud::{Markup, html};
 use std::path::Path;
 
-const MOST_MISTAKES: usize = 18;
 const MOST_PICTURED_DUPLICATES: usize = 8;
 const MOST_NAMED_DUPLICATES: usize = 2000;
 const MAPS_SHOWN: usize = 3;
 
 impl Findings<'_> {
     /// As the model saw it.
-    fn chip(&self, path: &Path) -> Result<RgbImage> {
+    pub(super) fn chip(&self, path: &Path) -> Result<RgbImage> {
         let side = self.model.size as u32;
         RgbImage::from_raw(side, side, letterbox(&decode(path, &self.readings)?, self.model.size))
             .ok_or("is not square")
             .at(path)
     }
 
-    fn picture(&self, path: &Path, image: &RgbImage, side: u32) -> Result<Markup> {
+    pub(super) fn picture(&self, path: &Path, image: &RgbImage, side: u32) -> Result<Markup> {
         let mut jpeg = Vec::new();
         let scaled = resize(image, [side as usize; 2]);
         JpegEncoder::new_with_quality(&mut jpeg, 85)
@@ -35,7 +34,7 @@ impl Findings<'_> {
         Ok(html! { img src=(source) width=(side) height=(side) alt=(self.name(path)); })
     }
 
-    fn verdict(&self, sample: usize) -> Markup {
+    pub(super) fn verdict(&self, sample: usize) -> Markup {
         let (class, probability) = self.answers[sample];
         let labels = self.model.labels();
         html! {
@@ -65,22 +64,6 @@ pub fn attention(findings: &Findings<'_>) -> Result<Markup> {
                 }
             } }
         }
-    })
-}
-
-pub fn mistakes(findings: &Findings<'_>) -> Result<Markup> {
-    let mut wrong: Vec<usize> = (0..findings.samples.len()).filter(|&at| !findings.is_right(at)).collect();
-    wrong.sort_by(|&a, &b| findings.answers[b].1.total_cmp(&findings.answers[a].1));
-    Ok(html! {
-        h3 { "The most confident mistakes" }
-        p { @if wrong.is_empty() { "There are none." } @else { (wrong.len().min(MOST_MISTAKES)) " of " (wrong.len()) ". Wrong labels tend to show up here." } }
-        div.cards { @for &at in wrong.iter().take(MOST_MISTAKES) {
-            @let path = &findings.samples[at].path;
-            figure {
-                (findings.picture(path, &findings.chip(path)?, 160)?)
-                figcaption { (findings.verdict(at)) br; span.faint { (findings.name(path)) } }
-            }
-        } }
     })
 }
 

@@ -7,6 +7,7 @@ mod history;
 mod map;
 mod overlay;
 mod page;
+mod review;
 mod scores;
 mod tsne;
 

@@ -1,7 +1,7 @@
 //! `report.html`: one file that needs no network.
 
 use super::scores::interval;
-use super::{Findings, History, Scores, chart, gallery, map, percent};
+use super::{Findings, History, Scores, chart, gallery, map, percent, review};
 use crate::Result;
 use crate::models::Architecture;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
@@ -22,6 +22,9 @@ th, td { padding: 2px 10px; text-align: right } th:first-child { text-align: lef
 .map ul { list-style: none; margin: 0; padding: 0; font-size: 12px; line-height: 1.25; flex: 1 1 16em }
 .cards { display: flex; flex-wrap: wrap; gap: 14px } .cards figure { margin: 0; width: min-content; font-size: 12px }
 .cards figcaption { font-weight: normal; overflow-wrap: anywhere } .cards .row { display: flex; gap: 2px }
+.headline { font-size: 18px } [hidden] { display: none !important }
+.review .cards { max-height: 44em; overflow-y: auto } .review .cards figure { min-width: 9em }
+.confusion button { all: unset; display: block; width: 100%; cursor: pointer } .confusion button:focus { outline: 2px solid }
 .confusion { font-size: 11px } .confusion tbody th { padding: 0 6px 0 0 }
 .confusion tbody th div { max-width: 18em; white-space: nowrap; overflow: hidden; text-overflow: ellipsis }
 .confusion td, .confusion thead th { padding: 1px; min-width: 1.5em; text-align: center } .confusion td { border: 1px solid #eee }
@@ -30,6 +33,8 @@ th, td { padding: 2px 10px; text-align: right } th:first-child { text-align: lef
 /// All that the page shows.
 pub struct Report<'a> {
     pub model: &'a Architecture,
+    /// What the model was trained or scored on.
+    pub data: &'a str,
     pub history: Option<&'a History>,
     /// Each with the name of what was scored.
     pub splits: Vec<(String, Findings<'a>)>,
@@ -39,22 +44,25 @@ impl Report<'_> {
     pub fn write(&self, path: &Path) -> Result<()> {
         let model = self.model;
         let body = html! {
-            p { (format!("{:?}", model.head)) " head on " (model.backbone) " at " (model.size) " pixels, " (model.classes.len()) " classes." }
+            @for (name, findings) in &self.splits { (headline(name, &findings.scores)) }
+            p {
+                "The data is " code { (self.data) } ". The model is a " (format!("{:?}", model.head)) " head on " (model.backbone)
+                " at " (model.size) " pixels, with " (model.classes.len()) " classes."
+            }
+            @for (name, findings) in &self.splits {
+                h2 { (name) }
+                (class_table(&findings.scores))
+                (review::section(findings)?)
+                (map::of_embeddings(findings))
+                (gallery::attention(findings)?)
+                (gallery::duplicates(findings)?)
+            }
             @if let Some(history) = self.history {
                 h2 { "Training" }
                 (chart::by_epoch("Loss terms", &history.series(|name| name.starts_with("loss_"))))
                 (chart::by_epoch("Accuracy", &history.series(|name| name.ends_with("accuracy"))))
             }
-            @for (name, findings) in &self.splits {
-                h2 { (name) }
-                (headline(&findings.scores))
-                (class_table(&findings.scores))
-                (confusion_matrix(&findings.scores))
-                (map::of_embeddings(findings))
-                (gallery::attention(findings)?)
-                (gallery::mistakes(findings)?)
-                (gallery::duplicates(findings)?)
-            }
+            script { (PreEscaped(include_str!("review.js"))) }
         };
         crate::files::write_text(path, &standalone_page("c2net report", &body))
     }
@@ -71,11 +79,11 @@ pub(crate) fn standalone_page(title: &str, body: &Markup) -> String {
     page.into_string()
 }
 
-fn headline(scores: &Scores) -> Markup {
+fn headline(name: &str, scores: &Scores) -> Markup {
     let right = (0..scores.classes.len()).map(|class| scores.confusion[class][class]).sum();
     html! {
-        p {
-            (scores.summary()) "."
+        p.headline {
+            b { (name) } ": " (scores.summary()) "."
             @if let Some([low, high]) = interval(right, scores.images) {
                 " The overall accuracy's 95% interval is " (percent(Some(low))) " to " (percent(Some(high))) "."
             }
@@ -117,28 +125,5 @@ fn class_table(scores: &Scores) -> Markup {
                 }
             }
         }
-    }
-}
-
-fn confusion_matrix(scores: &Scores) -> Markup {
-    html! {
-        h3 { "Confusion" }
-        p { "A row is the true class, and a column the predicted one, by its number in the rows." }
-        div.wide { table.confusion {
-            thead { tr { th {} @for (number, class) in scores.classes.iter().enumerate() { th title=(class.label) { (number) } } } }
-            tbody {
-                @for (truth, (class, counts)) in scores.classes.iter().zip(&scores.confusion).enumerate() {
-                    tr {
-                        th title=(class.label) { div { "#" (truth) " " (class.label) } }
-                        @for (prediction, &count) in counts.iter().enumerate() {
-                            @if count == 0 { td {} } @else {
-                                @let colour = if prediction == truth { "0,114,178" } else { "213,94,0" };
-                                td title={ (class.label) " as " (scores.classes[prediction].label) } style=(format!("background:rgba({colour},{:.2})", 0.1 + 0.5 * count as f64 / class.support as f64)) { (count) }
-                            }
-                        }
-                    }
-                }
-            }
-        } }
     }
 }

@@ -17,6 +17,6 @@ pub use build::{Build, Finish};
 pub use canvas::Chip;
 pub use model::{Change, StageModel, StageRunner};
 pub use networks::{Form, Stage};
-pub use render::{Class, Look, POSES, Renders, Up};
+pub use render::{Class, Look, POSES, Renders, Up, write_harbour};
 pub use stage_trainer::{Sources, StageTrainer};
 pub use training::{Preset, Settings, StageStep, tapes};

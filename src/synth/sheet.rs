@@ -1,22 +1,14 @@
-//! Writing pictures, and contact sheets for judging many chips at a glance.
+//! Contact sheets, for judging many chips at a glance.
 
 use super::Chip;
 use crate::Result;
 use crate::data::letterbox;
-use crate::error::AtPath;
-use image::{ImageBuffer, ImageFormat, PixelWithColorType, RgbImage};
+pub use crate::files::write_png;
+use image::RgbImage;
 use std::path::Path;
 
 const CELL: u32 = 160;
 const GAP: u32 = 4;
-
-/// It makes the folder too.
-pub fn write_png<P: PixelWithColorType<Subpixel = u8>>(path: &Path, image: &ImageBuffer<P, Vec<u8>>) -> Result<()> {
-    path.parent().map_or(Ok(()), |folder| std::fs::create_dir_all(folder).at(folder))?;
-    let mut bytes = std::io::Cursor::new(Vec::new());
-    image.write_to(&mut bytes, ImageFormat::Png).at(path)?;
-    std::fs::write(path, bytes.into_inner()).at(path)
-}
 
 pub fn thumbnail(image: &RgbImage) -> RgbImage {
     RgbImage::from_raw(CELL, CELL, letterbox(image, CELL as usize)).expect("a letterbox is square")

@@ -11,7 +11,7 @@ use crate::engine::Device;
 use crate::engine::nn::Parameter;
 use crate::engine::random::Stream;
 use crate::error::{AtPath, Error, Result};
-use crate::files::write_text;
+use crate::files::{path_text, write_text};
 use crate::inference::{LEAST_TO_CALIBRATE, Runner, RunnerOptions, Scorer};
 use crate::models::Classifier;
 use crate::progress::Progress;
@@ -24,6 +24,7 @@ use std::path::Path;
 pub struct ClassifierRecipe {
     pub settings: Settings,
     pub splits: Splits,
+    data_name: String,
     fingerprint: String,
     /// Whether the model learns from each image of the validation split, and of the test split.
     learnt: [Vec<bool>; 2],
@@ -52,10 +53,11 @@ impl ClassifierRecipe {
         let settings = settings.with_reading(given.or(inherited.unwrap_or_default()));
         let mut model = match checkpoint {
             Some(checkpoint) => Classifier::blank(checkpoint.about.model.clone(), device)?,
-            None => start::model(&settings, &splits.classes, parent.as_ref(), device, request.offline, progress)?,
+            None => start::model(&settings, &splits, parent.as_ref(), device, request.offline, progress)?,
         };
         let contents =
             splits.check_and_divide(&settings.reading(), settings.val_fraction, settings.seed.into(), progress)?;
+        let parent = parent.filter(|_| splits.chip_set.is_none());
         parent.map_or(Ok(()), |parent| parent.require_one_reading(given, &contents.imagery, request.data))?;
         if let Some(Checkpoint { about, .. }) = checkpoint {
             if about.data != contents.fingerprint || about.model.classes != splits.classes {
@@ -96,6 +98,7 @@ impl ClassifierRecipe {
         let recipe = Self {
             settings,
             splits,
+            data_name: path_text(request.data_name),
             fingerprint,
             learnt,
             unseen,
@@ -134,7 +137,8 @@ impl ClassifierRecipe {
     pub fn report(&mut self, history: &History, folder: &RunFolder, progress: &dyn Progress) -> Result<()> {
         let model = &self.model;
         let splits = &self.splits;
-        let mut report = Report { model: model.architecture(), history: Some(history), splits: Vec::new() };
+        let mut report =
+            Report { model: model.architecture(), data: &self.data_name, history: Some(history), splits: Vec::new() };
         let mut scores = BTreeMap::new();
         let scored = [("Validation", &splits.validation), ("Test", &splits.test)].into_iter().zip(&self.learnt);
         for ((name, samples), learnt) in scored.filter(|(_, learnt)| !learnt.is_empty()) {

@@ -4,7 +4,7 @@ pub mod ablation;
 mod checkpoint;
 mod classifier;
 pub mod epochs;
-pub mod folder;
+pub(crate) mod folder;
 mod run;
 mod sampling;
 mod settings;

@@ -15,6 +15,8 @@ use std::sync::atomic::AtomicBool;
 /// What `train` was asked to do. `given` holds the settings that the user named.
 pub struct Request<'a> {
     pub data: &'a Path,
+    /// What the report calls it. Of chips in a temporary folder, it is their scenes.
+    pub data_name: &'a Path,
     pub out: &'a Path,
     /// The settings that the user gave, by the names in [`Settings`].
     pub given: toml::Table,

@@ -45,6 +45,7 @@ pub struct Settings {
     pub bands: Option<[u16; 3]>,
     pub range: Option<[f64; 2]>,
     pub nodata: Option<f64>,
+    pub margin: Option<f64>,
     pub val_fraction: f64,
     pub epochs: u32,
     pub batch: usize,
@@ -89,6 +90,7 @@ impl Default for Settings {
             bands: None,
             range: None,
             nodata: None,
+            margin: None,
             val_fraction: 0.1,
             epochs: 30,
             batch: 16,
@@ -163,9 +165,10 @@ impl Settings {
         let named = Self::default().with(given)?;
         let mut base = if named.preset == Preset::Paper { Self::paper() } else { Self::default() };
         if let Some(init) = &named.init {
-            let Architecture { backbone, size, head, heads, width, proxies, .. } =
+            let Architecture { backbone, size, head, heads, width, proxies, margin, .. } =
                 Architecture::of(&TensorFile::open(init)?)?;
-            base = Self { backbone, size, head, heads, width, proxies, ..base };
+            base =
+                Self { backbone, size, head, heads, width, proxies, margin: (margin > 0.0).then_some(margin), ..base };
         }
         let settings = base.with(given)?;
         settings.validate().map_err(Error::Setting)?;
@@ -232,12 +235,13 @@ impl Settings {
             width,
             proxies,
             head,
+            margin: self.margin.unwrap_or(0.0),
             reading: self.reading(),
             ..Architecture::default()
         }
     }
 
-    pub(super) fn reading(&self) -> Reading {
+    pub(crate) fn reading(&self) -> Reading {
         Reading { bands: self.bands, range: self.range, nodata: self.nodata }
     }
 

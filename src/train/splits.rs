@@ -1,6 +1,7 @@
 //! The images of a run, checked and divided.
 
-use crate::data::{ClassFolders, DataSet, Digest, Imagery, Reading, Sample, Survey, hold_out, is_synthetic};
+use crate::data::{ChipSet, ClassFolders, DataSet, Digest, Imagery, Reading, Sample, Survey};
+use crate::data::{hold_out, hold_out_scenes, is_cut_chip, is_synthetic};
 use crate::error::{AtPath, Error, Result};
 use crate::files::{csv_text, path_text, printable, write_atomically};
 use crate::progress::Progress;
@@ -11,6 +12,8 @@ pub struct Splits {
     pub root: PathBuf,
     /// Whether the root holds the splits' folders, and not the classes'.
     pub is_split: bool,
+    /// Only a data set that was cut from scenes has it.
+    pub chip_set: Option<ChipSet>,
     pub classes: Vec<String>,
     pub train: Vec<Sample>,
     pub validation: Vec<Sample>,
@@ -75,7 +78,15 @@ impl Splits {
         let train = samples(Some(train))?;
         let validation = samples(data.validation)?;
         let test = samples(data.test)?;
-        Ok(Self { root: root.to_owned(), is_split: data.is_split, classes, train, validation, test })
+        Ok(Self {
+            root: root.to_owned(),
+            is_split: data.is_split,
+            chip_set: ChipSet::of(root)?,
+            classes,
+            train,
+            validation,
+            test,
+        })
     }
 
     /// Decodes every image, and holds out a validation split if there is none.
@@ -93,9 +104,9 @@ impl Splits {
             progress,
         )?;
         let fingerprint = survey.fingerprint(&[&self.train[..], &self.validation].concat());
-        let mut imagery = Vec::new();
+        let mut imagery = self.chip_set.as_ref().map_or(Vec::new(), |set| set.imagery.clone());
         for (sample, kind) in self.train.iter().chain(&self.validation).zip(&survey.imagery) {
-            if !imagery.contains(kind) && !is_synthetic(&sample.path) {
+            if !imagery.contains(kind) && !is_synthetic(&sample.path) && !is_cut_chip(&sample.path) {
                 imagery.push(*kind);
             }
         }
@@ -103,7 +114,14 @@ impl Splits {
         let mut validation = train.split_off(self.train.len());
         let test = validation.split_off(self.validation.len());
         if self.validation.is_empty() {
-            let held = hold_out(&self.train, &survey.thumbnails, fraction, seed, progress);
+            let is_from_scenes = self.train.iter().any(|sample| is_cut_chip(&sample.path));
+            let held = match is_from_scenes {
+                true => hold_out_scenes(&self.train, fraction, seed),
+                false => hold_out(&self.train, &survey.thumbnails, fraction, seed, progress),
+            };
+            if is_from_scenes && fraction > 0.0 && !held.contains(&true) {
+                progress.note("no whole scene can be held out, so there is no validation");
+            }
             (self.train, self.validation) = part(std::mem::take(&mut self.train), &held);
             (train, validation) = part(train, &held);
         }

@@ -3,7 +3,7 @@
 use super::folder::CONFIG;
 use super::settings::to_table;
 use super::{Request, Settings, Splits};
-use crate::data::{Imagery, Reading, Scene, is_synthetic, read_class_names};
+use crate::data::{ChipSet, Imagery, Reading, Scene, is_synthetic, read_class_names};
 use crate::engine::Device;
 use crate::error::{AtPath, Error, Result};
 use crate::files::{printable, read_text, write_text};
@@ -13,12 +13,25 @@ use std::collections::HashSet;
 use std::path::Path;
 use toml::Table;
 
+/// What was given, and how the data's chips were cut if `chips` made them. Their pixels cannot be read in another way now.
+fn with_chip_settings(request: &Request<'_>) -> Result<Table> {
+    let Some(set) = ChipSet::of(request.data)? else { return Ok(request.given.clone()) };
+    let mut cut_with = to_table(&set.reading)?;
+    cut_with.insert("margin".into(), set.margin.into());
+    let given = Settings::default().with(&request.given)?;
+    if given.reading().or(set.reading) != set.reading || given.margin.is_some_and(|margin| margin != set.margin) {
+        let cause = "was cut with another --margin, --bands, --range or --nodata; leave those out, or cut it again";
+        return Err(Error::file(request.data, cause));
+    }
+    Ok(request.given.clone().into_iter().chain(cut_with).collect())
+}
+
 /// `recorded` is a checkpoint's. What the folder's config says, neither that nor an option may contradict. The precision
 /// is settled, so that it is recorded.
 pub fn settings(request: &Request<'_>, recorded: Option<&Settings>, device: &Device) -> Result<Settings> {
     let config = request.out.join(CONFIG);
     let mut written = if config.exists() { Settings::read_config(&config)? } else { Table::new() };
-    let mut given = request.given.clone();
+    let mut given = with_chip_settings(request)?;
     for table in [&mut written, &mut given] {
         table.retain(|key, value| key != "precision" || value.as_str() != Some("auto"));
     }
@@ -59,6 +72,9 @@ impl Parent {
 
     /// Its way of reading images, if the new ones are like its own.
     pub fn reading_for(&self, splits: &Splits) -> Reading {
+        if let Some(set) = &splits.chip_set {
+            return set.reading;
+        }
         let real = splits.train.iter().find(|sample| !is_synthetic(&sample.path));
         let first = real.and_then(|sample| Scene::open(&sample.path).ok());
         let is_alike = first.is_some_and(|scene| self.architecture.remembered().remembers(scene.imagery()));
@@ -109,16 +125,18 @@ impl Parent {
 
 pub fn model(
     settings: &Settings,
-    classes: &[String],
+    splits: &Splits,
     parent: Option<&Parent>,
     device: &Device,
     offline: bool,
     progress: &dyn Progress,
 ) -> Result<Classifier> {
+    let classes = &splits.classes;
+    let own_names = splits.chip_set.as_ref().and_then(|set| set.class_names(classes));
     let class_names = match (&settings.class_names, parent) {
         (Some(path), _) => Some(read_class_names(path, classes)?),
-        (None, Some(parent)) => parent.class_names(classes)?,
-        (None, None) => None,
+        (None, Some(parent)) => parent.class_names(classes)?.or(own_names),
+        (None, None) => own_names,
     };
     let mut model =
         Classifier::random(settings.architecture(classes.to_vec(), class_names), device, settings.seed.into())?;

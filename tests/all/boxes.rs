@@ -1,8 +1,9 @@
 //! `predict` with boxes, explanations and shards.
 
 use crate::support::{C2NET, Workspace, chip_of, encode, finish, program, seeded};
-use c2net::data::{BoxFrame, Boxes, RegionError, Scene};
+use c2net::data::{BoxFrame, RegionError, Scene};
 use c2net::engine::random::Stream;
+use c2net::labels::{Labels, Shape, Source};
 use c2net::{Reading, Region};
 use image::codecs::png::PngEncoder;
 use image::{DynamicImage, ImageBuffer, ImageEncoder, ImageFormat, Rgb, RgbImage};
@@ -49,9 +50,9 @@ fn a_box_and_its_pixels_in_a_file_agree_and_bad_rows_stand_alone() {
     let csv = workspace.c2net("predict model scenes/bay.png --boxes boxes.csv --format csv").stdout;
     let lines: Vec<&str> = csv.lines().collect();
     assert!(
-        lines[0].ends_with("error,novelty,novel,x,y,width,height,input_label,note")
-            && lines[1].ends_with(",tug,'=1+1")
-            && lines[4].ends_with(",-3.5")
+        lines[0].ends_with("error,novelty,novel,x,y,width,height,input_label,note,longitude,latitude,length_m,width_m")
+            && lines[1].ends_with(",tug,'=1+1,,,,")
+            && lines[4].ends_with(",-3.5,,,,")
     );
     assert!(csv::Reader::from_reader(csv.as_bytes()).records().all(|record| record.is_ok()));
 }
@@ -134,13 +135,14 @@ fn names_that_are_not_text_stay_apart() {
     assert_eq!([&answers[1]["path"], &answers[2]["path"]], [r"scenes/north/\xe4.png", r"scenes/north/\xf6.png"]);
 }
 
-type Row = (Result<Region, String>, Vec<String>);
+type Row = (Result<Shape, String>, Vec<String>);
 
 fn rows(bytes: impl AsRef<[u8]>) -> Result<Vec<Row>, String> {
     let workspace = Workspace::new();
     workspace.write("boxes.csv", bytes);
-    let boxes = Boxes::read(&workspace.path("boxes.csv")).map_err(|error| error.to_string())?;
-    Ok(boxes.rows.into_iter().map(|row| (row.region, row.others)).collect())
+    let boxes = Labels::read(&Source { paths: vec![workspace.path("boxes.csv")], ..Source::default() })
+        .map_err(|error| error.to_string())?;
+    Ok(boxes.rows().map(|row| (row.checked_shape().cloned(), row.others.clone())).collect())
 }
 
 #[test]
@@ -155,7 +157,7 @@ fn a_boxes_file_is_the_same_however_it_was_saved_or_says_what_is_ambiguous() {
     ] {
         assert_eq!(rows(saved), rows(clean));
     }
-    assert_eq!(rows(clean).unwrap()[0].0, Ok(Region { x: 1.5, y: 2.0, width: 1200.0, height: 4.125 }));
+    assert_eq!(rows(clean).unwrap()[0].0, Ok(Shape::Upright(Region { x: 1.5, y: 2.0, width: 1200.0, height: 4.125 })));
     for (text, cause) in [
         ("x,y,width,height\n1,2,\"1,200\",4", "may be thousands"),
         ("x;y;width;height\n1;2;1.200;4", "may be thousands"),
@@ -164,6 +166,9 @@ fn a_boxes_file_is_the_same_however_it_was_saved_or_says_what_is_ambiguous() {
         ("1,2,3,4", "has no header"),
         ("x,y,width,height\n0.1,0.4,0.8,0.2\n0,0,1.002,1", "look like fractions"),
         ("x,y,width,height,Angle (deg)\n1,2,30,40,-15", "is turned by"),
+        ("cx,cy,width,height,angle\n50,50,30,40,1.57", "in radians"),
+        ("file,label,a,b,c,d\nbay.png,tug,1,2,30,40", "none titled as a box's"),
+        ("file,label,left,top,w,h\nbay.png,tug,1,2,30,40", "has no header"),
         ("x,y,width,height,X\n", "two columns named"),
         ("x,y,width,height,xmin,ymin,xmax,ymax\n", "has both"),
         ("x,y,width,height,note\n1,2,3,4,\"open\n5,6,7,8,lost\n", "line 2 opens a quote"),
@@ -196,14 +201,14 @@ proptest! {
     #[test]
     fn a_displayed_box_is_that_part_of_the_upright_image(exif in 1..=8u8, x in 0..4u32, y in 0..4u32, width in 4..7u32, height in 4..6u32) {
         let picture = RgbImage::from_fn(11, 7, |x, y| Rgb([x as u8, y as u8, 9]));
-let mut bytes = Vec::new();
+        let mut bytes = Vec::new();
         let mut encoder = PngEncoder::new(&mut bytes);
         encoder.set_exif_metadata([b"II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0", &[exif, 0, 0, 0, 0, 0, 0, 0][..]].concat()).unwrap();
         picture.write_with_encoder(encoder).unwrap();
         let scene = Scene::from_bytes("photo".as_ref(), &bytes).unwrap();
-let reading = Reading::default();
+        let reading = Reading::default();
         let region = Region { x: x.into(), y: y.into(), width: width.into(), height: height.into() };
-        let part = |frame| scene.window(&region, frame).and_then(|window| scene.read(window, &reading));
+        let part = |frame| scene.view(frame).and_then(|view| scene.read(view.stored_window(region.clipped(view.sides()).unwrap()), &reading));
         let upright = scene.read(scene.whole(), &reading).unwrap();
         prop_assert!(part(Some(BoxFrame::Displayed)).unwrap() == image::imageops::crop_imm(&upright, x, y, width, height).to_image());
         prop_assert!(part(Some(BoxFrame::Stored)).unwrap().pixels().any(|pixel| pixel.0 == [x as u8, y as u8, 9]));

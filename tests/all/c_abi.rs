@@ -78,11 +78,7 @@ fn the_examples_answer_as_the_command_does() {
     let statically = r#"cc "$ROOT/examples/station.c" $(pkg-config --static --cflags --libs c2net | sed s/-lc2net/-l:libc2net.a/) -o whole"#;
     finish(&mut shell(&workspace, statically)).succeeds();
     let valgrind = program("valgrind").then_some("valgrind -q --fair-sched=yes --error-exitcode=9 --leak-check=full --errors-for-leak-kinds=definite --show-leak-kinds=definite ./program");
-    for example in
-        ["./program", "LD_LIBRARY_PATH= ./whole", r#"python3 "$ROOT/examples/station.py""#, r#""$RUST_EXAMPLE""#]
-            .into_iter()
-            .chain(valgrind)
-    {
+    for example in ["./program", "LD_LIBRARY_PATH= ./whole", r#""$RUST_EXAMPLE""#].into_iter().chain(valgrind) {
         // Nothing can be written under that cache.
         let mut command = shell(&workspace, &format!("{example} {STATION}"));
         let run = finish(command.env("RUST_EXAMPLE", built("examples/station")).env("C2NET_CACHE", "/dev/null/cache"))

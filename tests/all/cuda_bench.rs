@@ -222,7 +222,7 @@ fn edited_kernels_are_compiled_and_bring_their_own_block_size() {
 
     let kernels = || {
         let arguments = format!(
-            "kernels maxpool --device cuda --kernels mine --batch 1 --size 32 --repeats 1 --flush 1 --format json {CEILINGS}"
+            "kernels maxpool --precision f32 --device cuda --kernels mine --batch 1 --size 32 --repeats 1 --flush 1 --format json {CEILINGS}"
         );
         finish(&mut simulator.command(&workspace, BENCH, &arguments))
     };

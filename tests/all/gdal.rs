@@ -3,7 +3,7 @@
 use crate::support::{Workspace, finish, oracle};
 use c2net::Reading;
 use c2net::data::{decode, find_images};
-use serde_json::{Value, from_value};
+use serde_json::{Value, from_value, json};
 
 fn with_cases(kind: &str) -> Option<(Workspace, Vec<Value>)> {
     let workspace = Workspace::new();
@@ -71,5 +71,44 @@ fn geojson_lies_where_gdal_puts_it_or_is_refused() {
         .c2net("predict model place-10.tif place-15.tif --format geojson --crs source")
         .fails(1, &["the earlier results are in"]);
     workspace.write("place-0.tif.aux.xml", "<PAMDataset><GeoTransform>5, 1, 0, 9, 0, -1</GeoTransform></PAMDataset>");
-    workspace.c2net("predict model place-0.tif --format geojson").fails(1, &["is placed anew"]);
+    let moved = workspace.c2net("predict model place-0.tif --format geojson --crs source").succeeds().stdout;
+    assert!(moved.contains("[5.0,9.0]"), "{moved}");
+}
+
+#[test]
+fn a_ship_has_the_position_and_size_that_gdal_gives_and_is_found_again_from_the_map() {
+    let Some((workspace, cases)) = with_cases("ships") else { return };
+    workspace.model("model", &["a", "b"]);
+    workspace.write("ship.csv", "x1,y1,x2,y2,x3,y3,x4,y4\n6,14,30,4,35,16,11,26");
+    for case in &cases {
+        let [longitude, latitude]: [f64; 2] = from_value(case["centre"].clone()).unwrap();
+        let [length, width]: [f64; 2] = from_value(case["sides"].clone()).unwrap();
+        // The ship is 26 pixels long.
+        let half_pixel = length / 52.0;
+        let polygon = |ring: &Value| json!({"type": "Feature", "geometry": {"type": "Polygon", "coordinates": [ring]}});
+        workspace.write("wgs84.geojson", polygon(&case["corners"]).to_string());
+        let name = format!("urn:ogc:def:crs:{}", case["system"].as_str().unwrap().replace(':', "::"));
+        let crs = json!({"type": "name", "properties": {"name": name}});
+        workspace.write("source.geojson", json!({"crs": crs, "features": [polygon(&case["source"])]}).to_string());
+        let files = from_value::<Vec<String>>(case["files"].clone()).unwrap().join(" ");
+        for labels in ["ship.csv", "wgs84.geojson", "source.geojson"] {
+            let answers = workspace
+                .c2net(&format!("predict model {files} --boxes {labels} --format jsonl"))
+                .succeeds()
+                .json_lines();
+            assert_eq!(answers.len(), 3, "{case}");
+            for answer in answers {
+                let number = |name: &str| answer[name].as_f64().unwrap_or(f64::NAN);
+                let east = (number("longitude") - longitude) * latitude.to_radians().cos();
+                assert!(111_320.0 * east.hypot(number("latitude") - latitude) < half_pixel, "{answer}\n{case}");
+                assert!(
+                    (number("length_m") - length).abs() < 0.1 && (number("width_m") - width).abs() < 0.1,
+                    "{answer}\n{case}"
+                );
+                let [x, y]: [f64; 2] = from_value(answer["outline"][0].clone()).unwrap();
+                assert!((x - 6.0).hypot(y - 14.0) < 0.5, "{answer}\n{case}");
+            }
+        }
+    }
+    assert_eq!(cases.len(), 6);
 }

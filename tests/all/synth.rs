@@ -182,7 +182,10 @@ fn a_bad_mesh_or_background_is_named_before_anything_is_written() {
 #[test]
 fn the_demo_scores_unseen_renders_and_says_that_they_are_synthetic() {
     let workspace = Workspace::new();
-    assert!(workspace.c2net("demo --count 60 --offline").succeeds().stderr.contains("synthetic"));
+    let demo = workspace.c2net("demo --count 60 --offline").succeeds();
+    assert!(demo.stderr.contains("synthetic") && workspace.path("runs/demo/annotated/000000-harbour.jpg").exists());
+    let next = demo.stderr.lines().last().unwrap().trim().strip_prefix("c2net ").unwrap();
+    assert_eq!([demo.stdout.lines().count(), workspace.c2net(next).succeeds().stdout.lines().count()], [11, 11]);
     let files =
         find_images(&workspace.path("runs/demo/renders/images")).map(|path| std::fs::read(path.unwrap()).unwrap());
     assert_eq!(files.collect::<std::collections::HashSet<_>>().len(), 70);

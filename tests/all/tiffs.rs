@@ -64,7 +64,12 @@ fn windows_are_parts_of_the_whole(workspace: &Workspace) {
         assert!(cut.read(cut.whole(), &reading).unwrap_err().to_string().contains("truncated"));
     }
     let vast = Scene::open(&workspace.path("vast.tif")).unwrap();
-    let read = |x| vast.read(vast.window(&Region { x, y: 9.0, width: 70.0, height: 30.0 }, None)?, &Reading::default());
+    let read = |x| {
+        vast.read(
+            Region { x, y: 9.0, width: 70.0, height: 30.0 }.clipped(vast.view(None)?.sides()).unwrap(),
+            &Reading::default(),
+        )
+    };
     assert!(
         vast.read(vast.whole(), &Reading::default())
             .unwrap_err()

@@ -104,4 +104,37 @@ for index, (system, longitude, latitude, is_refused) in enumerate(
     corners = [affine * corner for corner in [(0, 0), (SIDE, 0), (SIDE, SIDE), (0, SIDE)]]
     corners = np.transpose(transform(system, "EPSG:4326", *zip(*corners, strict=True))).tolist()
     places.append({"file": name, "system": system, "corners": None if is_refused else corners})
-(folder / "cases.json").write_text(json.dumps({"masks": masks, "places": places}))
+
+# An oriented box on a rotated scene, placed in each of the ways that GDAL and ArcGIS have.
+ships, outline = [], [(6, 14), (30, 4), (35, 16), (11, 26)]
+for index, (system, longitude, latitude) in enumerate(
+    [
+        ("EPSG:32633", 14, 45),
+        ("EPSG:32756", 151, -33),
+        ("EPSG:3857", 10, 60),
+        ("EPSG:3413", -50, 70),
+        ("EPSG:3031", -60, -63),
+        ("EPSG:27700", -1.1, 50.8),
+    ]
+):
+    (x,), (y,) = transform("EPSG:4326", system, [longitude], [latitude])
+    affine = Affine.translation(x, y) * Affine.rotation(20) * Affine.scale(5, -5)
+    on_map = list(zip(*(affine * point for point in [*outline, (20.5, 15)]), strict=True))
+    *corners, centre = np.transpose(transform(system, "EPSG:4326", *on_map)).tolist()
+    local = f"+proj=aeqd +datum=WGS84 +lon_0={centre[0]} +lat_0={centre[1]}"
+    metres = np.transpose(transform("EPSG:4326", local, *np.transpose(corners)))
+    sides = [np.linalg.norm(metres[1] - metres[0]), np.linalg.norm(metres[2] - metres[1])]
+    files = [
+        write(f"ship-{index}.tif", colours, crs=system, transform=affine),
+        write(f"ship-{index}-aux.png", colours, driver="PNG", crs=system, transform=affine),
+        write(f"ship-{index}-world.png", colours, driver="PNG", transform=affine, WORLDFILE="YES"),
+    ]
+    (folder / f"{files[2]}.aux.xml").unlink(missing_ok=True)
+    # ArcGIS's text names no code, without which the polar grids and the old datum are refused.
+    dialect = "WKT1_ESRI" if index < 3 else "WKT1_GDAL"
+    (folder / files[2]).with_suffix(".prj").write_text(rasterio.CRS.from_string(system).to_wkt(version=dialect))
+    source = np.transpose(on_map)[:4].tolist()
+    ships.append(
+        {"files": files, "system": system, "corners": corners, "centre": centre, "sides": sides, "source": source}
+    )
+(folder / "cases.json").write_text(json.dumps({"masks": masks, "places": places, "ships": ships}))

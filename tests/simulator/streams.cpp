@@ -86,6 +86,12 @@ struct CUevent_st {
 namespace {
 
 std::set<CUstream> streams;
+
+// A caller may name the legacy default stream. It can only be ordered against ours, so no work of ours may go on it.
+CUstream or_callers(CUstream stream) {
+    static CUstream_st legacy;
+    return stream == CU_STREAM_LEGACY ? *streams.insert(&legacy).first : stream;
+}
 int captures;
 double clock_milliseconds;
 bool is_timing, has_faulted;
@@ -133,7 +139,7 @@ void finish_all() {
 
 CUresult cuStreamCreate(CUstream* stream, unsigned) { return make(stream, {}), streams.insert(*stream), CUDA_SUCCESS; }
 CUresult cuStreamDestroy(CUstream stream) { return stream->run_until(stream->queued()), streams.erase(stream), destroy(stream); }
-CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) { return require_no_capture(), enqueue(stream, wait_for(event)), CUDA_SUCCESS; }
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) { return require_no_capture(), enqueue(or_callers(stream), wait_for(event)), CUDA_SUCCESS; }
 
 CUresult cuStreamSynchronize(CUstream stream) {
     require_no_capture();
@@ -146,6 +152,7 @@ CUresult cuEventCreate(CUevent* event, unsigned flags) { return make(event, {!(f
 CUresult cuEventDestroy(CUevent event) { return wait_for(event)(), destroy(event); }
 
 CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags) {
+    stream = or_callers(stream);
     require(is_capturing(stream) == (flags == CU_EVENT_RECORD_EXTERNAL), "only an external event can be timed in a graph, and only a graph takes one");
     event->time = -1;
     enqueue(stream, [=] { event->time = clock_milliseconds, is_timing |= event->timed; });

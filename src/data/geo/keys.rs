@@ -42,6 +42,16 @@ pub fn from_registry(code: u16) -> Result<CrsDef, String> {
         .ok_or(format!("is in EPSG:{code}, which cannot be reprojected"))
 }
 
+/// The OGC name of a system.
+pub fn urn(code: u32) -> String {
+    // EPSG:4326 puts latitude first, and our coordinates do not.
+    if code == u32::from(WGS84) {
+        "urn:ogc:def:crs:OGC:1.3:CRS84".into()
+    } else {
+        format!("urn:ogc:def:crs:EPSG::{code}")
+    }
+}
+
 impl<'a> Keys<'a> {
     pub fn of(tags: &'a Ifd) -> Self {
         let directory = tags.tag(DIRECTORY).and_then(|tag| tag.value.as_u16_slice()).unwrap_or_default();
@@ -70,6 +80,11 @@ impl<'a> Keys<'a> {
         self.value(RASTER_TYPE) == Some(PIXEL_IS_POINT)
     }
 
+    /// Whether the file says anything of its coordinate system.
+    pub fn has_system(&self) -> bool {
+        self.value(GEOGRAPHIC_SYSTEM).or(self.value(PROJECTED_SYSTEM)).is_some()
+    }
+
     fn is_geographic(&self) -> bool {
         self.value(MODEL_TYPE).map_or(self.value(PROJECTED_SYSTEM).is_none(), |model| model == GEOGRAPHIC_MODEL)
     }
@@ -81,9 +96,7 @@ impl<'a> Keys<'a> {
     /// An OGC name. A system without a code has the file's words and numbers, since the words are often just "unknown".
     pub fn name(&self) -> String {
         match self.system_code() {
-            // EPSG:4326 puts latitude first, and a GeoTIFF does not.
-            Some(WGS84) => "urn:ogc:def:crs:OGC:1.3:CRS84".into(),
-            Some(code) => format!("urn:ogc:def:crs:EPSG::{code}"),
+            Some(code) => urn(code.into()),
             None => {
                 let codes = self.entries.iter().filter(|entry| entry[0] > RASTER_TYPE && entry[1] == 0);
                 let codes: Vec<u16> = codes.map(|entry| entry[3]).collect();

@@ -50,6 +50,12 @@ impl Berth {
         }
     }
 
+    /// The land of a whole harbour, which lies wherever `y` is above zero.
+    pub fn endless(draw: &mut Draw) -> Self {
+        let extent = [vec2(f32::MIN, 0.0), Vec2::MAX];
+        Self { extent, clutter: [0.3, 0.25, 0.1], ..Self::draw(draw, Vec2::X, 1.0, 0.0) }
+    }
+
     /// `None` on the water.
     pub fn colour_at(&self, place: Vec2) -> Option<Vec3> {
         let [low, high] = self.extent;

@@ -5,6 +5,7 @@ mod catalogue;
 mod chip;
 mod face;
 mod fleet;
+mod harbour;
 mod import;
 mod pose;
 mod primitives;
@@ -15,6 +16,7 @@ mod sensor;
 mod ship;
 
 pub use catalogue::Class;
+pub use harbour::write_harbour;
 pub use import::Up;
 pub use pose::Look;
 pub use renders::{POSES, Renders, some_window};

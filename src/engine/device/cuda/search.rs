@@ -31,7 +31,9 @@ fn folders() -> Vec<PathBuf> {
     folders.push(PathBuf::new());
     let conda = path_list("CONDA_PREFIX");
     folders.extend(conda.iter().map(|prefix| prefix.join("lib")));
-    let python = path_list("PATH").into_iter().find(|folder| folder.is_absolute() && folder.join("python3").exists());
+    // While pip builds a package, what the build needs is in a prefix whose folder comes before Python's own.
+    let mut python: Vec<PathBuf> = path_list("PATH").into_iter().filter(|folder| folder.is_absolute()).collect();
+    python.truncate(python.iter().position(|folder| folder.join("python3").exists()).map_or(0, |place| place + 1));
     // This is where `pip install --user` puts its packages.
     let mut user = path_list("PYTHONUSERBASE");
     user.extend(env::home_dir().map(|home| home.join(".local")));

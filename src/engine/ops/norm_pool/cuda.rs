@@ -1,8 +1,8 @@
 use super::{NormPool, NormPoolGrad};
 use crate::engine::Result;
 use crate::engine::device::cuda::{Arguments, LaunchPlan, OnCuda, arguments, inputs, outputs};
-use crate::engine::ops::norm::{EPSILON, MOMENTUM, Norm};
 use crate::engine::ops::norm::cuda::Tiling;
+use crate::engine::ops::norm::{EPSILON, MOMENTUM, Norm};
 use crate::engine::ops::pool::Pooled;
 
 impl NormPool {
