@@ -22,7 +22,7 @@ class Backbone:
     def features(self, files: list[Path]) -> Tensor:
         chips = torch.stack([letterbox(file, SIZE) for file in files])
         with torch.no_grad():
-            return torch.cat([self.network(normalize(batch / 255)) for batch in chips.split(32)]).double()
+            return torch.cat([self.network(normalize(batch / 255, "resnet18")) for batch in chips.split(32)]).double()
 
 
 def kernel_distance(a: Tensor, b: Tensor) -> float:

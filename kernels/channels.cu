@@ -16,6 +16,16 @@ KERNEL(256) part(const T* x, T* y, int rows, int channels, int start, int length
     GRID_THREADS(pack, rows * (length / V)) store(y + pack * V, load<V>(x + pack * V / length * channels + start + pack * V % length));
 }
 
+// The rows are the entries of matrices, which are [down][across] in x and [across][down] in y.
+KERNEL(256) transpose(const T* x, T* y, int rows, int channels, int down, int across) {
+    await_inputs();
+    GRID_THREADS(pack, rows * (channels / V)) {
+        const int row = pack * V / channels, entry = row % (down * across);
+        const int source = row - entry + entry % down * across + entry / down;
+        store(y + pack * V, load<V>(x + source * channels + pack * V % channels));
+    }
+}
+
 // y = x * map, where the map has one value for each row.
 KERNEL(256) weigh(const T* x, const float* map, T* y, int rows, int channels) {
     await_inputs();

@@ -12,6 +12,7 @@ struct Chunk {
     float *parameter, *first_moment, *second_moment;
     bf16* rounded_parameter;
     alignas(8) float rate_scale;
+    alignas(8) float decay_scale;
 };
 
 constexpr int PACK = 8;
@@ -72,7 +73,7 @@ KERNEL(256) sgd(const Chunk* chunks, const float* pace, const float* length, flo
         constexpr int N = decltype(width)::value;
         Floats<N> g = load_gradient<N>(chunk, i), p = load<N>(chunk.parameter + i), m = load<N>(chunk.first_moment + i);
         UNROLL for (int v = 0; v < N; ++v) {
-            m[v] = momentum * m[v] + scale * g[v] + decay * p[v];
+            m[v] = momentum * m[v] + scale * g[v] + decay * chunk.decay_scale * p[v];
             p[v] -= rate * m[v];
         }
         store_parameter(chunk, i, p);
@@ -85,7 +86,7 @@ KERNEL(256) adamw(const Chunk* chunks, const float* pace, const float* length, f
     await_inputs();
     const Chunk chunk = chunks[blockIdx.x];
     const float scale = clipping(clip, *length), rate = pace[0] * chunk.rate_scale;
-    const float kept = 1.0f - rate * decay, step = rate / pace[1], root_correction = 1.0f / sqrtf(pace[2]);
+    const float kept = 1.0f - rate * (decay * chunk.decay_scale), step = rate / pace[1], root_correction = 1.0f / sqrtf(pace[2]);
     for_each_pack(chunk, [&](auto width, int i) {
         constexpr int N = decltype(width)::value;
         Floats<N> g = load_gradient<N>(chunk, i), p = load<N>(chunk.parameter + i);

@@ -80,6 +80,10 @@ def make_job(args: argparse.Namespace, folder: Path) -> Job:
         if isinstance(module, torch.nn.BatchNorm2d):
             torch.nn.init.uniform_(module.weight, 0.3, 0.7)
             torch.nn.init.normal_(module.bias, std=0.1)
+    # ConvNeXt's layer scale starts near zero too, which would hide a wrong block from the check of agreement.
+    for name, parameter in model.named_parameters():
+        if name.endswith("gamma"):
+            torch.nn.init.uniform_(parameter, 0.3, 0.7)
     save(model, folder / ("float.safetensors" if args.precision == "int8" else "model.safetensors"))
     (folder / "chips/0").mkdir(parents=True)
     chips = [folder / f"chips/0/{index}.bmp" for index in range(args.batch)]
@@ -95,7 +99,7 @@ def make_job(args: argparse.Namespace, folder: Path) -> Job:
             "--out",
             folder / "model.safetensors",
         )
-    images = normalize(torch.stack([letterbox(chip, args.size) for chip in chips]) / 255)
+    images = normalize(torch.stack([letterbox(chip, args.size) for chip in chips]) / 255, args.backbone)
     return Job(args.work, args.precision, args.device, model, images, folder, args.avx2)
 
 

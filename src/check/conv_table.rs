@@ -113,17 +113,19 @@ pub(super) fn grouped_convolutions() -> Vec<Case> {
 pub(super) fn winograd_convolutions() -> Vec<Case> {
     let mut cases = Vec::new();
     for dtype in [F32, DType::Bf16] {
-        // Both sizes of patch, cut by the edge; a part panel; several rounds. The last two are for the filter's gradient.
+        // Both sizes of patch, cut by the edge; a part panel; part groups; several rounds. The last two are for the filter's gradient.
         for (input, filters) in [
             ([1, 13, 14, 32], 40),
             ([2, 7, 6, 72], 32),
             ([5, 11, 7, 32], 264),
+            ([2, 12, 13, 27], 45),
+            ([1, 7, 6, 33], 25),
             ([9, 13, 14, 32], 32),
             ([1, 6, 6, 128], 128),
         ] {
             cases.push(convolution_case(dtype, input, filters, [3, 1, 1]));
         }
-        cases.extend(EPILOGUES.map(|epilogue| folded(dtype, [1, 12, 13, 32], 32, epilogue)));
+        cases.extend(EPILOGUES.map(|epilogue| folded(dtype, [1, 12, 13, 32], 35, epilogue)));
         cases.push(Case::new(format!("conv twice {dtype} by Winograd"), move |r| {
             let x = r.variable(dtype, &[1, 6, 7, 32]);
             let filter = r.variable(F32, &[32, 3, 3, 32]);

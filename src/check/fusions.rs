@@ -87,7 +87,7 @@ fn update(r: &mut Recording, _dtype: DType, _batch: usize, fused: bool) -> Resul
     let mut slots = Vec::new();
     for length in [512, 65_536].repeat(50) {
         let states = (0..3).map(|_| r.state(&[length])).collect::<Result<_>>()?;
-        slots.push(Slot { gradient: r.input(F32, &[length]), states, rate_scale: 1.0 });
+        slots.push(Slot { gradient: r.input(F32, &[length]), states, rate_scale: 1.0, decay_scale: 1.0 });
     }
     let pace = r.input(F32, &[3]);
     let norm = r.input(F32, &[]);

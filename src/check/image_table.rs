@@ -54,7 +54,7 @@ fn normalisations(dtype: DType) -> Vec<Case> {
 pub(super) fn in_any_type(dtype: DType) -> Vec<Case> {
     let mut cases = normalisations(dtype);
     for shape in [[1, 1], [7, 3], [530, 8]] {
-        for activation in [Activation::Leaky(0.2), Activation::Sigmoid] {
+        for activation in [Activation::Leaky(0.2), Activation::Sigmoid, Activation::Gelu, Activation::Silu] {
             cases.push(Case::new(format!("biased {dtype} {shape:?} {activation:?}"), move |r| {
                 let x = r.variable(dtype, &shape);
                 let bias = r.variable(F32, &shape[1..]);

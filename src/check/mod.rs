@@ -1,6 +1,7 @@
 //! One table of cases that every check of the engine runs: on each CPU instruction set, through the CUDA simulator,
 //! and on a real card under `c2net-bench check`.
 
+mod backbone_table;
 mod compare;
 mod conv_table;
 mod differences;

@@ -24,7 +24,7 @@ pub fn model_cases(architecture: &Architecture, dtype: DType, batch: usize, on_c
     let pixels = inference.input(Spec::new(DType::U8, &[batch, architecture.size, architecture.size, 3]));
     model.infer_for(on_cuda, &mut inference, pixels, dtype, Branch::Main)?;
     super::fuse_for(on_cuda, &mut inference);
-    let settings = Settings { precision: dtype.into(), ..Settings::default() };
+    let settings = Settings { precision: dtype.into(), ..Settings::for_backbone(architecture.backbone) };
     let training =
         matches!(dtype, DType::F32 | DType::Bf16).then(|| TrainingStep::tape(&model, &settings, batch)).transpose()?;
     Ok(tape_cases(&architecture.backbone.to_string(), [inference].into_iter().chain(training)))

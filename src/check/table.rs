@@ -29,6 +29,7 @@ pub fn small_cases(on_cuda: bool) -> Vec<Case> {
                 regions(dtype),
                 projections(dtype),
                 in_any_type(dtype),
+                super::backbone_table::cases(dtype),
             ]
             .into_iter()
             .flatten(),
@@ -267,9 +268,9 @@ fn optimizers() -> Vec<Case> {
     let case = |(rule, clip): (Rule, f32)| {
         Case::new(format!("update {rule:?} clip {clip}"), move |r| {
             let mut slots = Vec::new();
-            for (length, rate_scale) in [(1, 1.0), (77, 10.0), (33_003, 0.5)] {
+            for (length, rate_scale, decay_scale) in [(1, 1.0, 1.0), (77, 10.0, 0.0), (33_003, 0.5, 1.0)] {
                 let states = (0..=rule.moments()).map(|_| r.state(&[length])).collect::<Result<_, _>>()?;
-                slots.push(Slot { gradient: r.input(F32, &[length]), states, rate_scale });
+                slots.push(Slot { gradient: r.input(F32, &[length]), states, rate_scale, decay_scale });
             }
             let pace = r.input(F32, &[3]);
             let norm = r.tape.global_norm(&slots.iter().map(|slot| slot.gradient).collect::<Vec<_>>())?;

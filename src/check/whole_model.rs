@@ -74,7 +74,12 @@ impl WholeModel {
                 .map(|parameter| parameter.state.to_vec::<f32>())
                 .collect::<crate::engine::Result<Vec<_>>>()
         };
-        let settings = Settings { precision, optimizer: OptimizerKind::Sgd, weight_decay: 0.0, ..Settings::default() };
+        let settings = Settings {
+            precision,
+            optimizer: OptimizerKind::Sgd,
+            weight_decay: 0.0,
+            ..Settings::for_backbone(self.architecture.backbone)
+        };
         let mut step = TrainingStep::new(&model, &settings, self.batch)?;
         let before = weights()?.concat();
         let run = |number: u64| {

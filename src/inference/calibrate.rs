@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::engine::{DType, Program, Spec, Tape};
-use crate::models::{ActivationScales, Classifier, NORMALISATION};
+use crate::models::{ActivationScales, Classifier};
 
 /// A magnitude's bin is its exponent and the first six bits of its fraction.
 const DROPPED_BITS: u32 = 17;
@@ -40,7 +40,7 @@ pub fn calibrate(model: &Classifier, chips: impl Iterator<Item = Result<Vec<u8>>
     let mut tape = Tape::new();
     let size = model.architecture().size;
     let pixels = tape.input(Spec::new(DType::U8, &[1, size, size, 3]));
-    let views = tape.views(pixels, None, NORMALISATION, DType::F32)?;
+    let views = tape.views(pixels, None, model.normalisation(), DType::F32)?;
     let mut layers = Vec::new();
     for activation in model.activations(&mut tape, views)? {
         tape.output(activation.tensor);

@@ -1,6 +1,7 @@
 //! What a model file says about its model.
 #![warn(missing_docs)]
 
+use super::Backbone;
 use crate::data::{ClassFolders, Imagery, ModelReadings, Reading, Sample};
 use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
@@ -8,30 +9,11 @@ use std::collections::HashSet;
 /// The largest share of a box's sides that can be added around it.
 pub const MOST_MARGIN: f64 = 2.0;
 
+/// The side of the largest trunk that the head of C2Net takes.
+const LARGEST_TRUNK: usize = 32;
+
 fn is_zero(margin: &f64) -> bool {
     *margin == 0.0
-}
-
-/// The network under the head.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Backbone {
-    /// ResNet-18
-    Resnet18,
-    /// ResNet-34
-    Resnet34,
-    /// ResNet-50
-    Resnet50,
-    /// ResNet-101
-    Resnet101,
-}
-
-impl std::fmt::Display for Backbone {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
-    }
 }
 
 /// What turns the backbone's features into classes.
@@ -176,6 +158,17 @@ impl Architecture {
         ];
         if let Some((name, value, range)) = limits.iter().find(|(_, value, range)| !range.contains(value)) {
             return Err(format!("{name} is {value}, and must be from {} to {}", range.start(), range.end()));
+        }
+        let Self { backbone, size, .. } = *self;
+        let definition = backbone.definition();
+        if size % definition.size_step != 0 {
+            return Err(format!("size is {size}, and {backbone} takes multiples of {}", definition.size_step));
+        }
+        if self.head == HeadKind::C2net && size > LARGEST_TRUNK * definition.stride {
+            return Err(format!(
+                "size is {size}, and {backbone} takes at most {} under this head",
+                LARGEST_TRUNK * definition.stride
+            ));
         }
         self.reading.validate()?;
         if !(0.0..=MOST_MARGIN).contains(&self.margin) {

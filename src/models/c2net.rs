@@ -109,7 +109,7 @@ impl C2NetHead {
         trunk: Tensor,
         labels: Tensor,
         noise: Tensor,
-        Objective { smoothing, log_dec, log_agg }: Objective,
+        objective: Objective,
     ) -> Result<Losses> {
         let (attention, features) = self.attend(tape, trunk, Mode::Training)?;
         let frm = tape.state(&self.frm);
@@ -123,18 +123,19 @@ impl C2NetHead {
         let [classes, n, _] = tape.dims("c2net", proxies)?;
         let each_pair = |size| Pairing::Within { size, group: 1 };
         let other_classes = Pairing::Within { size: classes * n, group: n };
-        let together = Goal { apart: false, logarithmic: log_agg };
-        let apart = Goal { apart: true, logarithmic: log_dec };
+        let together = Goal { apart: false, logarithmic: objective.log_agg };
+        let apart = Goal { apart: true, logarithmic: objective.log_dec };
         let regions = pooled.regions;
         let local = pooled.local;
+        let to_proxies = |tape: &mut Tape, labels| tape.proxy_loss(feature, proxies, labels, together);
         let term = LossTerm::record;
         let terms = vec![
-            term(tape, "cls", Classification, &|tape| tape.cross_entropy(logits, labels, smoothing))?, // 25
-            term(tape, "effect", Counterfactual, &|tape| tape.cross_entropy(effect, labels, smoothing))?, // 10
+            term(tape, "cls", Classification, &|tape| objective.cross_entropy(tape, logits, labels))?, // 25
+            term(tape, "effect", Counterfactual, &|tape| objective.cross_entropy(tape, effect, labels))?, // 10
             term(tape, "region_dec", Fdcam, &|tape| tape.pair_loss(regions, each_pair(m), apart))?,    // 12
             term(tape, "region_agg", Fdcam, &|tape| tape.pair_loss(regions, Pairing::Halves, together))?, // 15
             term(tape, "local_dec", Fdcam, &|tape| tape.pair_loss(local, each_pair(views / 2), apart))?, // 16
-            term(tape, "feature_agg", Fam, &|tape| tape.proxy_loss(feature, proxies, labels, together))?, // 19
+            term(tape, "feature_agg", Fam, &|tape| objective.by_label(tape, labels, to_proxies))?,     // 19
             term(tape, "proxy_dec", Fam, &|tape| tape.pair_loss(proxies, other_classes, apart))?,      // 20
             term(tape, "proxy_agg", Fam, &|tape| tape.pair_loss(proxies, each_pair(n), together))?,    // 21
         ];

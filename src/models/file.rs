@@ -82,9 +82,19 @@ impl Classifier {
         let backbone = || self.parameters.iter().filter(|parameter| parameter.name().starts_with(BACKBONE_PREFIX));
         // A deeper ResNet holds every tensor of a shallower one, and would otherwise load without complaint.
         let expected: Vec<String> = backbone().flat_map(|parameter| &parameter.pieces).map(name_in_file).collect();
-        if let Some(name) =
-            file.names().iter().find(|name| name.starts_with(&format!("{prefix}layer")) && !expected.contains(name))
-        {
+        let is_more = |name: &&String| {
+            let module = name
+                .strip_prefix(prefix)
+                .and_then(|name| name.split_inclusive('.').next())
+                .map(|module| format!("{prefix}{module}"));
+            // A classifier and Swin's masks are no part of it.
+            let is_foreign =
+                name.contains("head.fc.") || name.ends_with("attn_mask") || name.ends_with("relative_position_index");
+            !is_foreign
+                && !expected.contains(name)
+                && module.is_some_and(|module| expected.iter().any(|ours| ours.starts_with(&module)))
+        };
+        if let Some(name) = file.names().iter().find(is_more) {
             return Err(file.error(format!("is not a {}: it holds {name}", self.architecture.backbone)));
         }
         for parameter in backbone() {

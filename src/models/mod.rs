@@ -1,6 +1,7 @@
-//! The classifier: a ResNet under the C2Net head or a linear one, and the files that hold it.
+//! The classifier: a backbone under the C2Net head or a linear one, and the files that hold it.
 
 mod architecture;
+mod backbones;
 mod c2net;
 mod container;
 #[cfg(feature = "download")]
@@ -8,31 +9,33 @@ mod download;
 mod extend;
 mod file;
 mod int8;
+mod objective;
 mod onnx;
 mod precision;
 pub mod pretrained;
 mod quantize;
-mod resnet;
 mod tensor_file;
 mod tensor_rows;
 
-pub use architecture::{Architecture, Backbone, Calibration, HeadKind, MOST_MARGIN};
+pub use architecture::{Architecture, Calibration, HeadKind, MOST_MARGIN};
+pub use backbones::{Backbone, Defaults, Dropping};
 pub use extend::NewClass;
 pub use int8::{ActivationScales, QuantizedLayerOutput};
+pub use objective::{LossGroup, LossTerm, Losses, Mixing, Objective};
 pub use precision::Precision;
 pub use tensor_file::TensorFile;
 
 use crate::Result;
 use crate::data::{Digests, Imagery, Sample};
-use crate::engine::nn::{Init, Linear, Mode, Parameters, Piece};
+use crate::engine::nn::{Init, Linear, Parameters, Piece};
 use crate::engine::ops::input::Normalisation;
 use crate::engine::random::Stream;
-use crate::engine::{self, DType, Device, Tape, Tensor};
+use crate::engine::{DType, Device, Tape, Tensor};
 use crate::progress::Progress;
+use backbones::{Network, Pass, Scope};
 use c2net::C2NetHead;
-use resnet::ResNet;
 
-/// ImageNet's, which the pretrained backbones expect.
+/// ImageNet's, which most pretrained backbones expect.
 pub const NORMALISATION: Normalisation =
     Normalisation { mean: [0.485, 0.456, 0.406], deviation: [0.229, 0.224, 0.225] };
 /// Begins the name of every backbone tensor.
@@ -44,7 +47,7 @@ pub const FRM_PREFIX: &str = "frm.";
 pub struct Classifier {
     architecture: Architecture,
     parameters: Parameters,
-    backbone: ResNet,
+    backbone: Box<dyn Network>,
     head: Head,
     int8: Option<int8::Int8>,
     /// The images that it learnt from, if that was recorded.
@@ -78,73 +81,6 @@ pub struct Inferred {
 impl Inferred {
     pub fn all(self) -> impl Iterator<Item = Tensor> {
         [self.logits, self.embedding].into_iter().chain(self.attention)
-    }
-}
-
-/// The form of the losses.
-#[derive(Clone, Copy)]
-pub struct Objective {
-    pub smoothing: f32,
-    /// Whether the costs of decoupling, and of aggregation, are the paper's logarithms or plain cosines.
-    pub log_dec: bool,
-    pub log_agg: bool,
-}
-
-impl Default for Objective {
-    fn default() -> Self {
-        Self { smoothing: 0.1, log_dec: true, log_agg: true }
-    }
-}
-
-/// The parts of the paper's loss that have a weight of their own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LossGroup {
-    Classification,
-    Counterfactual,
-    /// The decoupling and the agreement of the attention's regions.
-    Fdcam,
-    /// The gathering of features around proxies.
-    Fam,
-}
-
-/// One term of eq. 26.
-pub struct LossTerm {
-    pub name: &'static str,
-    pub group: LossGroup,
-    pub value: Tensor,
-}
-
-impl LossTerm {
-    fn record(
-        tape: &mut Tape,
-        name: &'static str,
-        group: LossGroup,
-        loss: &dyn Fn(&mut Tape) -> engine::Result<Tensor>,
-    ) -> engine::Result<Self> {
-        Ok(Self { name, group, value: loss(tape.layer(&format!("loss.{name}")))? })
-    }
-}
-
-/// A training pass over a batch.
-pub struct Losses {
-    /// The classification loss comes first.
-    pub terms: Vec<LossTerm>,
-    pub logits: Tensor,
-}
-
-impl Losses {
-    /// Records the plain sum of the terms.
-    pub fn total(&self, tape: &mut Tape) -> engine::Result<Tensor> {
-        self.weighted_total(tape, |_| 1.0)
-    }
-
-    /// Records the first term plus each of the others times the `weight` of its group.
-    pub fn weighted_total(&self, tape: &mut Tape, weight: impl Fn(LossGroup) -> f32) -> engine::Result<Tensor> {
-        let mut total = self.terms[0].value;
-        for term in &self.terms[1..] {
-            total = tape.layer("loss").combine(total, term.value, [1.0, weight(term.group)])?;
-        }
-        Ok(total)
     }
 }
 
@@ -184,7 +120,7 @@ impl Classifier {
     pub(crate) fn blank(architecture: Architecture, device: &Device) -> Result<Self> {
         architecture.validate().map_err(crate::Error::Setting)?;
         let mut parameters = Parameters::new(device);
-        let backbone = ResNet::new(&mut parameters, architecture.backbone)?;
+        let backbone = (architecture.backbone.definition().build)(&mut Scope::new(&mut parameters, BACKBONE_PREFIX))?;
         let channels = backbone.channels();
         let classes = architecture.classes.len();
         let head = match architecture.head {
@@ -200,6 +136,11 @@ impl Classifier {
 
     pub fn parameters(&self) -> &Parameters {
         &self.parameters
+    }
+
+    /// What makes its backbone's input of the bytes of an image.
+    pub fn normalisation(&self) -> Normalisation {
+        self.architecture.backbone.definition().normalisation
     }
 
     pub fn device(&self) -> &Device {
@@ -227,10 +168,10 @@ impl Classifier {
             Some(_) => DType::F32,
             None => dtype,
         };
-        let views = tape.layer("input").views(pixels, None, NORMALISATION, float_type)?;
+        let views = tape.layer("input").views(pixels, None, self.normalisation(), float_type)?;
         let trunk = match int8 {
-            Some(int8) => self.backbone.apply_int8(tape, views, int8)?,
-            None => self.backbone.apply(tape, views, Mode::Inference)?,
+            Some(int8) => self.blocks(tape, views)?.record_in_bytes(tape, int8)?,
+            None => self.backbone.trunk(&mut Pass::inference(tape), views)?,
         };
         Ok(match (&self.head, branch) {
             (Head::C2Net(head), Branch::Main) => head.infer(tape, trunk)?,
@@ -279,7 +220,7 @@ impl Classifier {
 
     /// The shape of the counterfactual's noise for so many views.
     pub fn noise_shape(&self, views: usize) -> [usize; 4] {
-        let side = self.architecture.size.div_ceil(resnet::STRIDE);
+        let side = self.architecture.size.div_ceil(self.architecture.backbone.definition().stride);
         [views, side, side, self.architecture.heads]
     }
 
@@ -293,7 +234,7 @@ impl Classifier {
         noise: Tensor,
         objective: Objective,
     ) -> Result<Losses> {
-        let trunk = self.backbone.apply(tape, views, Mode::Training)?;
+        let trunk = self.backbone.trunk(&mut Pass::training(tape, objective.dropping), views)?;
         self.head_losses(tape, trunk, labels, noise, objective)
     }
 
@@ -315,7 +256,7 @@ impl Classifier {
             Head::C2Net(head) => head.losses(tape, trunk, labels, noise, objective)?,
             Head::Linear(fc) => {
                 let logits = tape.layer("pool").mean_pool(trunk).and_then(|pooled| fc.apply(tape, pooled))?;
-                let loss = |tape: &mut Tape| tape.cross_entropy(logits, labels, objective.smoothing);
+                let loss = |tape: &mut Tape| objective.cross_entropy(tape, logits, labels);
                 Losses { terms: vec![LossTerm::record(tape, "cls", LossGroup::Classification, &loss)?], logits }
             }
         })

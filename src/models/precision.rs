@@ -49,6 +49,7 @@ impl Precision {
     pub fn for_model(self, model: &Classifier) -> Result<DType> {
         match (self, model.is_int8()) {
             (Self::Int8, false) => {
+                model.require_int8_form()?;
                 Err(Error::Setting("int8 needs a model that `c2net quantize` has calibrated".into()))
             }
             (Self::Auto, true) => Self::Int8.for_inference(model.device()),

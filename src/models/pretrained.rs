@@ -25,11 +25,19 @@ pub fn manifest() -> BTreeMap<String, Entry> {
     toml::from_str(MANIFEST).expect("the manifest is valid TOML")
 }
 
+/// This backbone's entries, each with its short name, such as `tv_in1k`.
+pub fn entries(backbone: Backbone) -> impl Iterator<Item = (String, Entry)> {
+    let prefix = format!("{backbone}.");
+    manifest().into_iter().filter_map(move |(name, entry)| Some((name.strip_prefix(&prefix)?.into(), entry)))
+}
+
 /// The entry that `tv_in1k`, `resnet50.tv_in1k` or `timm/resnet50.tv_in1k` means for this backbone.
 pub fn find(name: &str, backbone: Backbone) -> Option<Entry> {
     let name = name.trim_start_matches("timm/");
-    let prefix = format!("{backbone}.");
-    manifest().remove(&format!("{prefix}{}", name.trim_start_matches(&prefix)))
+    let is_named = |(short, entry): &(String, Entry)| {
+        [short, &format!("{backbone}.{short}"), entry.repository.trim_start_matches("timm/")].contains(&name)
+    };
+    entries(backbone).find(is_named).map(|(_, entry)| entry)
 }
 
 impl Entry {

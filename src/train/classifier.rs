@@ -3,6 +3,7 @@
 use super::checkpoint::{About, Checkpoint};
 use super::epochs::{Measures, Position, Recipe};
 use super::folder::{PREDICTIONS, REPORT, RESULTS, RunFolder, SCORES, SPLIT, require_own_results};
+use super::mixup;
 use super::sampling::epoch_order;
 use super::start::{self, Parent};
 use super::{Request, Settings, Splits, TrainingStep};
@@ -188,8 +189,8 @@ impl ClassifierRecipe {
 }
 
 impl Recipe for ClassifierRecipe {
-    /// Pixels and labels.
-    type Batch = (Vec<u8>, Vec<u32>);
+    /// Pixels, labels, and the share of each image that mixup left it.
+    type Batch = (Vec<u8>, Vec<u32>, f32);
     const HEADLINES: &[&str] = &["loss", "train_accuracy", "val_accuracy", "val_average_accuracy"];
 
     /// A short last batch is dropped; the shuffle makes it other images each epoch.
@@ -204,20 +205,28 @@ impl Recipe for ClassifierRecipe {
         let batches: Vec<Vec<Sample>> =
             order.chunks_exact(self.batch).skip(skip as usize).map(<[Sample]>::to_vec).collect();
         let reading = self.settings.reading();
-        let read = move |batch: Vec<Sample>| {
+        let (steps, _) = self.epoch_shape();
+        let all_steps = steps * u64::from(self.settings.epochs);
+        let shares: Vec<f32> =
+            (skip..steps).map(|step| mixup::own_share(&self.settings, epoch * steps + step, all_steps)).collect();
+        let read = move |(batch, share): (Vec<Sample>, f32)| {
             let mut chips = vec![0; 3 * size * size * batch.len()];
             let paths = batch.par_iter().map(|sample| sample.path.as_path());
             if let Some(error) = read_chips(paths, size, &reading, &mut chips).into_iter().next() {
                 return Err(error);
             }
-            Ok((chips, batch.iter().map(|sample| sample.label as u32).collect()))
+            Ok((
+                mixup::blend(chips, batch.len(), share),
+                batch.iter().map(|sample| sample.label as u32).collect(),
+                share,
+            ))
         };
-        Prefetch::new(batches.into_iter().map(read), 3)
+        Prefetch::new(batches.into_iter().zip(shares).map(read), 3)
     }
 
     fn step(
         &mut self,
-        (chips, labels): &Self::Batch,
+        (chips, labels, own_share): &Self::Batch,
         next: Option<&Self::Batch>,
         step: u64,
         rate: f64,
@@ -225,8 +234,9 @@ impl Recipe for ClassifierRecipe {
         if !std::mem::replace(&mut self.next_is_loaded, next.is_some()) {
             self.step.load(chips)?;
         }
+        self.step.own_share = *own_share;
         self.step.start(labels, step, rate)?;
-        next.map_or(Ok(()), |(chips, _)| self.step.load(chips))?;
+        next.map_or(Ok(()), |(chips, ..)| self.step.load(chips))?;
         self.step.measures()
     }
 

@@ -4,7 +4,9 @@ use crate::data::Reading;
 use crate::engine::nn::{Decay, Rule, Schedule};
 use crate::engine::ops::input::Augmentation;
 use crate::error::{AtPath, Error, Result};
-use crate::models::{Architecture, Backbone, HeadKind, LossGroup, Objective, Precision, TensorFile, pretrained};
+use crate::models::{
+    Architecture, Backbone, Defaults, HeadKind, LossGroup, Objective, Precision, TensorFile, pretrained,
+};
 use crate::progress::Progress;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
@@ -18,6 +20,8 @@ pub enum Preset {
     Default,
     /// The paper's width of 1, and its SGD for 200 epochs
     Paper,
+    /// ConvNeXt-T for 20 epochs
+    Accurate,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +60,9 @@ pub struct Settings {
     pub head_lr_scale: f64,
     pub momentum: f64,
     pub weight_decay: f64,
+    pub decay_vectors: bool,
+    pub drop_path: f64,
+    pub mixup: f64,
     pub warmup_fraction: f64,
     pub clip_norm: f64,
     pub label_smoothing: f64,
@@ -75,7 +82,15 @@ pub struct Settings {
 impl Default for Settings {
     /// `docs/accuracy.md` has the measurements behind these.
     fn default() -> Self {
-        let Architecture { backbone, size, head, heads, width, proxies, .. } = Architecture::default();
+        Self::for_backbone(Architecture::default().backbone)
+    }
+}
+
+impl Settings {
+    /// The default preset, with what this backbone brings.
+    pub fn for_backbone(backbone: Backbone) -> Self {
+        let Architecture { head, heads, width, proxies, .. } = Architecture::default();
+        let Defaults { pretrained, size, lr, head_lr_scale, drop_path, decay_vectors } = backbone.definition().defaults;
         Self {
             preset: Preset::Default,
             backbone,
@@ -84,7 +99,7 @@ impl Default for Settings {
             heads,
             width,
             proxies,
-            pretrained: "tv_in1k".into(),
+            pretrained: pretrained.into(),
             init: None,
             class_names: None,
             bands: None,
@@ -97,10 +112,13 @@ impl Default for Settings {
             seed: 0,
             precision: Precision::Auto,
             optimizer: OptimizerKind::Adamw,
-            lr: 3e-4,
-            head_lr_scale: 3.0,
+            lr,
+            head_lr_scale,
             momentum: 0.9,
             weight_decay: 0.05,
+            decay_vectors,
+            drop_path,
+            mixup: 0.0,
             warmup_fraction: 0.1,
             clip_norm: 10.0,
             label_smoothing: 0.1,
@@ -117,10 +135,8 @@ impl Default for Settings {
             grey: 0.25,
         }
     }
-}
 
-impl Settings {
-    fn paper() -> Self {
+    fn paper(backbone: Backbone) -> Self {
         Self {
             preset: Preset::Paper,
             width: 1,
@@ -129,6 +145,8 @@ impl Settings {
             lr: 1e-3,
             head_lr_scale: 1.0,
             weight_decay: 1e-3,
+            decay_vectors: true,
+            drop_path: 0.0,
             warmup_fraction: 0.05,
             label_smoothing: 0.0,
             fdcam_weight: 1.0,
@@ -136,15 +154,31 @@ impl Settings {
             balance: 0.0,
             warp: 1.0,
             grey: 0.0,
-            ..Self::default()
+            ..Self::for_backbone(backbone)
         }
+    }
+
+    /// The preset that is `given`, for the backbone that is given, or else for `inherited`, or else for its own.
+    fn preset_of(given: &Table, inherited: Option<Backbone>) -> Result<Self> {
+        let named = Self::default().with(given)?;
+        let backbone = given.contains_key("backbone").then_some(named.backbone).or(inherited);
+        Ok(match named.preset {
+            Preset::Default => Self::for_backbone(backbone.unwrap_or(named.backbone)),
+            Preset::Paper => Self::paper(backbone.unwrap_or(named.backbone)),
+            preset @ Preset::Accurate => {
+                Self { preset, epochs: 20, ..Self::for_backbone(backbone.unwrap_or(Backbone::ConvnextTiny)) }
+            }
+        })
     }
 
     /// The settings that a config file gives. Its relative paths start from its own folder.
     pub fn read_config(path: &Path) -> Result<Table> {
         let text = crate::files::read_text(path)?;
-        toml::from_str::<Self>(&text).at(path)?.validate().at(path)?;
-        Ok(Self::anchor_paths(toml::from_str(&text).at(path)?, path.parent().unwrap_or(Path::new(""))))
+        // Read as settings, a wrong key or type is an error that shows its line.
+        toml::from_str::<Self>(&text).at(path)?;
+        let given: Table = toml::from_str(&text).at(path)?;
+        Self::preset_of(&given, None)?.with(&given)?.validate().at(path)?;
+        Ok(Self::anchor_paths(given, path.parent().unwrap_or(Path::new(""))))
     }
 
     /// Makes the paths among `given` absolute, so that a recorded config works from any folder.
@@ -162,13 +196,11 @@ impl Settings {
 
     /// What is `given` overrides the form of the `init` model, which overrides the preset.
     pub fn resolve(given: &Table) -> Result<Self> {
-        let named = Self::default().with(given)?;
-        let mut base = if named.preset == Preset::Paper { Self::paper() } else { Self::default() };
-        if let Some(init) = &named.init {
-            let Architecture { backbone, size, head, heads, width, proxies, margin, .. } =
-                Architecture::of(&TensorFile::open(init)?)?;
-            base =
-                Self { backbone, size, head, heads, width, proxies, margin: (margin > 0.0).then_some(margin), ..base };
+        let init = Self::default().with(given)?.init;
+        let parent = init.map(|init| Architecture::of(&TensorFile::open(&init)?)).transpose()?;
+        let mut base = Self::preset_of(given, parent.as_ref().map(|parent| parent.backbone))?;
+        if let Some(Architecture { size, head, heads, width, proxies, margin, .. }) = parent {
+            base = Self { size, head, heads, width, proxies, margin: (margin > 0.0).then_some(margin), ..base };
         }
         let settings = base.with(given)?;
         settings.validate().map_err(Error::Setting)?;
@@ -187,6 +219,9 @@ impl Settings {
 
     fn validate(&self) -> std::result::Result<(), String> {
         self.architecture(vec![String::new()], None).validate()?;
+        if self.drop_path > 0.0 && !self.backbone.definition().has_residuals {
+            return Err(format!("{} has no residual blocks to leave out, so drop_path must be 0", self.backbone));
+        }
         let share = |value: f64| (0.0..1.0).contains(&value);
         let rules = [
             ("epochs", "from 1 to 100000", (1..=100_000).contains(&self.epochs)),
@@ -198,6 +233,8 @@ impl Settings {
             ("effect_weight", "from 0 to 100", (0.0..=100.0).contains(&self.effect_weight)),
             ("fdcam_weight", "from 0 to 100", (0.0..=100.0).contains(&self.fdcam_weight)),
             ("fam_weight", "from 0 to 100", (0.0..=100.0).contains(&self.fam_weight)),
+            ("drop_path", "at least 0 and below 1", share(self.drop_path)),
+            ("mixup", "from 0 to 1", (0.0..=1.0).contains(&self.mixup)),
             ("balance", "from 0 to 1", (0.0..=1.0).contains(&self.balance)),
             ("warp", "from 0 to 1", (0.0..=1.0).contains(&self.warp)),
             ("tilt", "from 0 to 45", (0.0..=45.0).contains(&self.tilt)),
@@ -214,13 +251,26 @@ impl Settings {
     /// The file of pretrained weights, downloaded if need be. `None` starts from random ones.
     pub(super) fn pretrained_file(&self, offline: bool, progress: &dyn Progress) -> Result<Option<PathBuf>> {
         match (self.pretrained.as_str(), pretrained::find(&self.pretrained, self.backbone)) {
-            ("none", _) => Ok(None),
+            ("none", _) => {
+                if pretrained::entries(self.backbone).next().is_none() {
+                    progress.note(&format!(
+                        "{} has no weights to download, and starts from random ones; --pretrained takes a file",
+                        self.backbone
+                    ));
+                }
+                Ok(None)
+            }
             (_, Some(entry)) => entry.fetch(offline, progress).map(Some),
             (path, None) if Path::new(path).exists() => Ok(Some(path.into())),
-            (other, None) => Err(Error::Setting(format!(
-                "--pretrained {other} is no file, and not tv_in1k, a1_in1k or none for {}",
-                self.backbone
-            ))),
+            (other, None) => {
+                let names: Vec<String> =
+                    pretrained::entries(self.backbone).map(|(name, _)| name).chain(["none".into()]).collect();
+                Err(Error::Setting(format!(
+                    "--pretrained {other} is no file, and {} takes {}",
+                    self.backbone,
+                    names.join(" or ")
+                )))
+            }
         }
     }
 
@@ -255,7 +305,12 @@ impl Settings {
     }
 
     pub(super) fn objective(&self) -> Objective {
-        Objective { smoothing: self.label_smoothing as f32, log_dec: self.log_dec, log_agg: self.log_agg }
+        Objective {
+            smoothing: self.label_smoothing as f32,
+            log_dec: self.log_dec,
+            log_agg: self.log_agg,
+            ..Objective::default()
+        }
     }
 
     pub(super) fn loss_weight(&self, group: LossGroup) -> f32 {

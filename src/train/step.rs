@@ -1,10 +1,10 @@
 use super::Settings;
 use crate::Result;
-use crate::engine::nn::{Optimizer, RecordedUpdate};
+use crate::engine::nn::{Optimizer, Parameter, RecordedUpdate};
 use crate::engine::ops::input::{DRAWS, random_key};
 use crate::engine::{DType, Program, Spec, Tape, Tensor};
 use crate::inference::best;
-use crate::models::{BACKBONE_PREFIX, Classifier, FRM_PREFIX, NORMALISATION};
+use crate::models::{BACKBONE_PREFIX, Classifier, Dropping, FRM_PREFIX, Mixing, Objective};
 
 /// One whole training step as a program: augmentation, both views, the losses, their gradients and the update.
 pub struct TrainingStep {
@@ -14,16 +14,24 @@ pub struct TrainingStep {
     seed: u64,
     labels: Vec<u32>,
     logits: Vec<f32>,
+    /// With mixup, the share of the next step's images that is their own. The rest is of the next image in the batch.
+    pub own_share: f32,
 }
 
 struct Handles {
     pixels: Tensor,
     labels: Tensor,
+    mixing: Option<Mixing>,
     key: Tensor,
     update: RecordedUpdate,
     total: Tensor,
     terms: Vec<(&'static str, Tensor)>,
     logits: Tensor,
+}
+
+/// Biases, scales and Swin's position biases, which some recipes leave out of the weight decay.
+fn is_vector(parameter: &Parameter) -> bool {
+    parameter.pieces.iter().all(|piece| piece.shape.len() == 1 || piece.name.ends_with("bias_table"))
 }
 
 fn record(model: &Classifier, settings: &Settings, batch: usize) -> Result<(Tape, Optimizer, Handles)> {
@@ -32,9 +40,12 @@ fn record(model: &Classifier, settings: &Settings, batch: usize) -> Result<(Tape
         _ if name.starts_with(FRM_PREFIX) && !settings.frm => 0.0,
         _ => settings.head_lr_scale as f32,
     };
-    let optimizer = Optimizer::new(model.parameters(), settings.rule(), settings.clip_norm as f32, |parameter| {
+    let mut optimizer = Optimizer::new(model.parameters(), settings.rule(), settings.clip_norm as f32, |parameter| {
         rate_scale(parameter.name())
     })?;
+    if !settings.decay_vectors {
+        optimizer.spare_from_decay(is_vector);
+    }
     let mut tape = Tape::new();
     let size = model.architecture().size;
     let pixels = tape.input(Spec::new(DType::U8, &[batch, size, size, 3]));
@@ -44,15 +55,29 @@ fn record(model: &Classifier, settings: &Settings, batch: usize) -> Result<(Tape
     let views = tape.views(
         pixels,
         Some((settings.augmentation(), draws)),
-        NORMALISATION,
+        model.normalisation(),
         settings.precision.for_training(model.device())?,
     )?;
-    let losses = model.losses(&mut tape, views, labels, noise, settings.objective())?;
+    let dropping = (settings.drop_path > 0.0).then_some(Dropping { key, rate: settings.drop_path as f32 });
+    let mixing = (settings.mixup > 0.0).then(|| Mixing {
+        other_labels: tape.input(tape.spec(labels).clone()),
+        shares: [(); 2].map(|()| tape.input(Spec::f32(&[1]))),
+    });
+    let losses =
+        model.losses(&mut tape, views, labels, noise, Objective { dropping, mixing, ..settings.objective() })?;
     let total = losses.weighted_total(&mut tape, |group| settings.loss_weight(group))?;
     let update = optimizer.minimise(&mut tape, total)?;
     let terms = losses.terms.into_iter().map(|term| (term.name, tape.output(term.value))).collect();
-    let handles =
-        Handles { pixels, labels, key, update, total: tape.output(total), terms, logits: tape.output(losses.logits) };
+    let handles = Handles {
+        pixels,
+        labels,
+        mixing,
+        key,
+        update,
+        total: tape.output(total),
+        terms,
+        logits: tape.output(losses.logits),
+    };
     Ok((tape, optimizer, handles))
 }
 
@@ -69,6 +94,7 @@ impl TrainingStep {
             seed: settings.seed.into(),
             labels,
             logits,
+            own_share: 1.0,
         })
     }
 
@@ -110,6 +136,13 @@ impl TrainingStep {
         }
         self.labels.chunks_exact_mut(labels.len()).for_each(|view| view.copy_from_slice(labels));
         self.program.write(self.handles.labels, &self.labels)?;
+        if let Some(Mixing { other_labels, shares }) = self.handles.mixing {
+            self.labels.rotate_left(1);
+            self.program.write(other_labels, &self.labels)?;
+            self.labels.rotate_right(1);
+            self.program.write(shares[0], &[self.own_share])?;
+            self.program.write(shares[1], &[1.0 - self.own_share])?;
+        }
         self.program.write(self.handles.key, &random_key(self.seed, step))?;
         Ok(self.handles.update.set_rate(&mut self.program, rate, step)?)
     }

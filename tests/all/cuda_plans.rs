@@ -35,6 +35,23 @@ fn model_tapes() -> Vec<Tape> {
     tapes
 }
 
+/// A training step and an inference of each of the other backbones, in the types that a card takes by default.
+fn other_backbones_tapes() -> Vec<Tape> {
+    let cpu = Device::cpu(1).unwrap();
+    let mut tapes = Vec::new();
+    for &backbone in &Backbone::ALL[4..] {
+        let settings = Settings { precision: DType::Bf16.into(), ..Settings::for_backbone(backbone) };
+        let model = Classifier::random(Architecture::numbered(23, backbone, settings.size), &cpu, 0).unwrap();
+        tapes.push(TrainingStep::tape(&model, &settings, 16).unwrap());
+        let mut tape = Tape::new();
+        let views = tape.input(Spec::new(DType::U8, &[1, settings.size, settings.size, 3]));
+        let logits = model.infer(&mut tape, views, DType::F32, Branch::Main).unwrap().logits;
+        tape.output(logits);
+        tapes.push(tape);
+    }
+    tapes
+}
+
 fn stage_tapes() -> Vec<Tape> {
     let forms = Stage::ALL.into_iter().flat_map(|stage| [(stage, Preset::Small), (stage, Preset::Paper)]);
     let in_each_type = |(stage, preset)| {
@@ -65,7 +82,7 @@ fn every_convolution_has_a_plan_on_every_card() {
     let float_cases = small_cases(true).into_iter().filter(|case| !case.name.contains("int8"));
     let cases: Vec<_> = float_cases.map(|case| case.record(&cpu).unwrap().tape).collect();
     let models = model_tapes();
-    let stages = stage_tapes();
+    let stages = [stage_tapes(), other_backbones_tapes()].concat();
     let cards: Vec<_> = std::fs::read_dir("tests/cards").unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(cards.len() >= 4);
     for card in cards {
@@ -75,7 +92,7 @@ fn every_convolution_has_a_plan_on_every_card() {
         assert!(plans(&planner, &cases).len() > 50);
         let of_stages = plans(&planner, &stages);
         for plan in &of_stages {
-            // Tensor cores take channels in eights, which the layers that touch an image do not have.
+            // Tensor cores take channels in eights, which not every layer has.
             let whole = [plan.convolution.filter[0], plan.convolution.filter[3]].iter().all(|count| count % 8 == 0);
             let fits = if plan.convolution.dtype == DType::F32 {
                 !plan.engine.tensor_cores

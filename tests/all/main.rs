@@ -1,6 +1,7 @@
 //! The integration tests, in one executable so that they link once.
 
 mod ablate;
+mod backbones;
 mod bench;
 mod boxes;
 mod c_abi;

@@ -4,7 +4,7 @@ use c2net::engine::random::Stream;
 use c2net::engine::{DType, Device, Program, Spec, Tape};
 use c2net::inference::probe::distance;
 use c2net::inference::{Runner, RunnerOptions};
-use c2net::models::{Architecture, Classifier, NORMALISATION, Precision, TensorFile};
+use c2net::models::{Architecture, Classifier, Precision, TensorFile};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -72,7 +72,7 @@ fn agrees(name: &str) {
     let pixels = tape.input(Spec::new(DType::U8, &[views, size, size, 3]));
     let label_input = tape.input(Spec::new(DType::U32, &[views]));
     let noise = tape.input(noise_spec.clone());
-    let images = tape.views(pixels, None, NORMALISATION, DType::F32).unwrap();
+    let images = tape.views(pixels, None, model.normalisation(), DType::F32).unwrap();
     let losses = model.losses(&mut tape, images, label_input, noise, Default::default()).unwrap();
     let total = losses.total(&mut tape).unwrap();
     let parameters: Vec<_> = model.parameters().trainable().map(|parameter| tape.state(&parameter.state)).collect();
@@ -99,7 +99,10 @@ fn agrees(name: &str) {
         let pieces = parameter.to_pieces(&parameter.state.to_vec().unwrap());
         running.extend(pieces.into_iter().map(|(piece, values)| (&piece.name, length(values) as f32)));
     }
-    assert!(distance(&running.into_values().collect::<Vec<_>>(), &expected("running")) <= 1e-5, "running statistics");
+    // A model with no batch norm has none.
+    assert_eq!(running.is_empty(), !file.names().contains(&"running".into()));
+    let running: Vec<f32> = running.into_values().collect();
+    assert!(running.is_empty() || distance(&running, &expected("running")) <= 1e-5, "running statistics");
 
     let mut by_name = BTreeMap::new();
     for (parameter, gradient) in model.parameters().trainable().zip(gradients) {
@@ -153,4 +156,54 @@ fn resnet50() {
 #[test]
 fn resnet101() {
     agrees("resnet101");
+}
+
+#[test]
+fn convnext_tiny() {
+    agrees("convnext_tiny");
+}
+
+#[test]
+fn convnext_tiny_with_a_linear_head() {
+    agrees("convnext_tiny-linear");
+}
+
+#[test]
+fn resnext50_32x4d() {
+    agrees("resnext50_32x4d");
+}
+
+#[test]
+fn wide_resnet50_2() {
+    agrees("wide_resnet50_2");
+}
+
+#[test]
+fn densenet121() {
+    agrees("densenet121");
+}
+
+#[test]
+fn shufflenet_v2() {
+    agrees("shufflenet_v2");
+}
+
+#[test]
+fn efficientnetv2_s() {
+    agrees("efficientnetv2_s");
+}
+
+#[test]
+fn swin_tiny() {
+    agrees("swin_tiny");
+}
+
+#[test]
+fn resnet110() {
+    agrees("resnet110");
+}
+
+#[test]
+fn pyramidnet110() {
+    agrees("pyramidnet110");
 }

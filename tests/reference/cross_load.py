@@ -36,7 +36,7 @@ def main() -> None:
     args = parser.parse_args()
     model, (paths, ours) = load(args.model), c2net_logits(args.model, args.folder)
     chips = torch.stack([letterbox(path, model.cfg.size) for path in paths])
-    theirs = torch.cat([model(normalize(batch / 255)) for batch in chips.split(32)])
+    theirs = torch.cat([model(normalize(batch / 255, model.cfg.backbone)) for batch in chips.split(32)])
     with tempfile.TemporaryDirectory() as folder:
         save(model, Path(folder) / "resaved.safetensors")
         unchanged = torch.equal(c2net_logits(Path(folder) / "resaved.safetensors", args.folder)[1], ours)

@@ -24,6 +24,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from backbones_torch import STRIDES
 from c2net_torch import C2Net, Config, normalize
 from numpy.typing import NDArray
 from safetensors.torch import save_file
@@ -42,6 +43,16 @@ CONFIGS = {
     "resnet34-linear": Config(CLASSES, "resnet34", 48, head="linear"),
     "resnet50": Config(CLASSES, "resnet50", 64),
     "resnet101": Config(CLASSES, "resnet101", 48),
+    "convnext_tiny": Config(CLASSES, "convnext_tiny", 96),
+    "convnext_tiny-linear": Config(CLASSES, "convnext_tiny", 32, head="linear"),
+    "resnext50_32x4d": Config(CLASSES, "resnext50_32x4d", 64),
+    "wide_resnet50_2": Config(CLASSES, "wide_resnet50_2", 64),
+    "densenet121": Config(CLASSES, "densenet121", 64),
+    "shufflenet_v2": Config(CLASSES, "shufflenet_v2", 72),
+    "efficientnetv2_s": Config(CLASSES, "efficientnetv2_s", 64),
+    "swin_tiny": Config(CLASSES, "swin_tiny", 224, head="linear"),
+    "resnet110": Config(CLASSES, "resnet110", 32, head="linear"),
+    "pyramidnet110": Config(CLASSES, "pyramidnet110", 32),
 }
 
 
@@ -97,7 +108,7 @@ def step_off_the_kinks(model: C2Net, images: Tensor) -> Nudges:
     nudges: Nudges = []
     trial, latest = copy.deepcopy(model).train(), [""]
 
-    def after_norm(name: str, *_: object) -> None:
+    def before_norm(name: str, *_: object) -> None:
         latest[0] = f"backbone.{name}.bias"
 
     def before_relu(_: nn.Module, inputs: tuple[Tensor]) -> None:
@@ -111,7 +122,7 @@ def step_off_the_kinks(model: C2Net, images: Tensor) -> Nudges:
 
     for name, module in trial.backbone.named_modules():
         if isinstance(module, nn.BatchNorm2d):
-            module.register_forward_hook(functools.partial(after_norm, name))
+            module.register_forward_pre_hook(functools.partial(before_norm, name))
         elif isinstance(module, nn.ReLU):
             module.register_forward_pre_hook(before_relu)
         elif isinstance(module, nn.MaxPool2d):
@@ -125,11 +136,11 @@ def expected(config: Config, seed: int, whole: bool) -> tuple[dict[str, Tensor],
     model = C2Net(config).double()
     state = {name: value for name, value in model.state_dict().items() if "num_batches" not in name}
     model.load_state_dict({name: pattern(seed, name, value) for name, value in state.items()}, strict=False)
-    views, side = 2 * len(LABELS), -(-config.size // 32)
+    views, side = 2 * len(LABELS), -(-config.size // STRIDES.get(config.backbone, 32))
     # Each view has a brightness of its own, or batch norm would have almost nothing to tell them apart by.
     pixels = uniform(seed, "pixels", views, config.size, config.size, 3) * 128
     pixels = pixels.floor() + (uniform(seed, "colours", views, 1, 1, 3) * 128).floor()
-    images = normalize(pixels.permute(0, 3, 1, 2) / 255)
+    images = normalize(pixels.permute(0, 3, 1, 2) / 255, config.backbone)
     noise = uniform(seed, "noise", views, side, side, config.heads).permute(0, 3, 1, 2)
 
     nudges = step_off_the_kinks(model, images)
@@ -142,7 +153,8 @@ def expected(config: Config, seed: int, whole: bool) -> tuple[dict[str, Tensor],
     gradients = [p.grad for _, p in sorted(model.named_parameters()) if p.grad is not None]
     results["norms"] = torch.stack([gradient.norm() for gradient in gradients])
     results["gradients"] = torch.cat([gradient.flatten() if whole else fold(gradient) for gradient in gradients])
-    results["running"] = torch.stack([value.norm() for name, value in sorted(state.items()) if "running" in name])
+    if running := [value.norm() for name, value in sorted(state.items()) if "running" in name]:
+        results["running"] = torch.stack(running)
     return {name: value.detach().float().contiguous() for name, value in results.items()}, nudges
 
 
@@ -150,10 +162,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--whole", type=Path, metavar="FOLDER")
     parser.add_argument("--seed", type=int, default=0, help="the first seed to try")
+    parser.add_argument("names", nargs="*", help="only these fixtures")
     args = parser.parse_args()
     folder = args.whole or Path(__file__).parent / "fixtures"
     folder.mkdir(exist_ok=True)
-    for name, config in CONFIGS.items():
+    for name in args.names or CONFIGS:
+        config = CONFIGS[name]
         for seed in itertools.count(args.seed):
             with contextlib.suppress(NearTieError):
                 tensors, nudges = expected(config, seed, bool(args.whole))

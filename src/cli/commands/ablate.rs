@@ -3,7 +3,8 @@ use crate::cli::commands::interrupt;
 use crate::cli::shared::{DeviceArgs, say, table};
 use crate::inference::Kernels;
 use crate::report::Scores;
-use crate::train::ablation::{Ablation, EXPERIMENTS, Experiment};
+use crate::train::ablation::{EXPERIMENTS, Experiment};
+use crate::train::series::Series;
 use crate::train::{Ending, Request};
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -66,7 +67,7 @@ fn rows(variant: &Experiment, runs: &[BTreeMap<String, Scores>], split: &str) ->
 }
 
 /// The mean in percent, with the sample's deviation.
-fn summarise(shares: &[f64]) -> String {
+pub fn summarise(shares: &[f64]) -> String {
     let mean = shares.iter().sum::<f64>() / shares.len() as f64;
     let squares: f64 = shares.iter().map(|share| (share - mean).powi(2)).sum();
     let deviation =
@@ -102,7 +103,7 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
         super::train::with_class_names(args.options.given()?, args.class_names.as_deref()),
         device_args,
     )?;
-    let ablation = Ablation::open(Request {
+    let ablation = Series::open(Request {
         data_name: &args.data,
         data: &args.data,
         out: &args.out,
@@ -120,7 +121,9 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
     // Seed by seed, so that a smaller --seeds can show a whole table early.
     for repeat in 0..args.seeds {
         for (variant, runs) in &mut variants {
-            let Some(scores) = ablation.scores(variant, repeat, &device, stop, &Bars::default())? else {
+            let Some(scores) =
+                ablation.scores(variant.name, variant.settings(), repeat, &device, stop, &Bars::default())?
+            else {
                 return Ok(interrupt::status(Ending::Interrupted, "the same command"));
             };
             runs.push(scores);

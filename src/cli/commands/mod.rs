@@ -3,6 +3,7 @@
 mod ablate;
 mod bars;
 mod chips;
+mod compare;
 mod demo;
 mod doctor;
 mod eval;
@@ -53,6 +54,8 @@ enum Command {
     Export(export::Args),
     /// Run the paper's ablations, and print them beside its figures
     Ablate(Box<ablate::Args>),
+    /// Train backbones on a real data set and on its hybrid, and print their scores side by side
+    Compare(Box<compare::Args>),
     /// Make synthetic training images
     #[command(subcommand)]
     Synth(synth::Command),
@@ -68,6 +71,7 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
         Command::Train(args) => train::run(&args, &device),
         Command::Eval(args) => eval::run(&args, &device),
         Command::Predict(args) => predict::run(&args, &device),
+        Command::Compare(args) => compare::run(&args, &device),
         Command::Chips(args) => chips::run(&args, &device),
         Command::Extend(args) => extend::run(&args, &device),
         Command::Info(args) => info::run(&args, &device),

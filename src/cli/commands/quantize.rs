@@ -58,6 +58,7 @@ pub fn run(args: &Args, device_args: &DeviceArgs) -> Result<ExitCode> {
     if model.is_int8() {
         return Err(Error::file(&args.model, "is already int8").into());
     }
+    model.require_int8_form().map_err(|cause| Error::file(&args.model, cause))?;
     let architecture = model.architecture().clone();
     let classes = &architecture.classes;
     let samples = architecture.samples(scored)?;

@@ -47,7 +47,7 @@ struct Given {
     /// [default: resnet50]
     #[arg(long)]
     backbone: Option<Backbone>,
-    /// The side that images are scaled to fit, 32 to 1024 [default: 224]
+    /// The side that images are scaled to fit, 32 to 1024 [default: 224, or 64 for the backbones for small images]
     #[arg(long, value_name = "N")]
     size: Option<u32>,
     /// [default: c2net]
@@ -65,16 +65,22 @@ struct Given {
     /// [default: adamw]
     #[arg(long)]
     optimizer: Option<OptimizerKind>,
-    /// The backbone's peak learning rate [default: 0.0003]
+    /// The backbone's peak learning rate [default: the backbone's own]
     #[arg(long, value_name = "RATE")]
     lr: Option<f64>,
+    /// Blend pairs of images, by a share from Beta(ALPHA, ALPHA) [default: 0]
+    #[arg(long, value_name = "ALPHA")]
+    mixup: Option<f64>,
+    /// Stochastic depth: how often the last block is left out [default: the backbone's own]
+    #[arg(long, value_name = "RATE")]
+    drop_path: Option<f64>,
     /// The share of each class held out for validation where DATA has no val/ [default: 0.1]
     #[arg(long, value_name = "F")]
     val_fraction: Option<f64>,
     /// Start from this model instead of ImageNet weights; its classes may differ
     #[arg(long, value_name = "MODEL", conflicts_with = "pretrained")]
     init: Option<PathBuf>,
-    /// tv_in1k, a1_in1k, a timm or torchvision safetensors file, or none [default: tv_in1k]
+    /// Weights such as tv_in1k, a timm or torchvision safetensors file, or none [default: the backbone's own]
     #[arg(long, value_name = "NAME|FILE|none")]
     pretrained: Option<String>,
 }

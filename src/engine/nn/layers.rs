@@ -1,5 +1,5 @@
 use super::{Init, Mode, Parameters, Piece};
-use crate::engine::ops::conv::quantized::QuantizedLayer;
+use crate::engine::ops::norm::EPSILON;
 use crate::engine::{Result, State, Tape, Tensor};
 
 /// A convolution without bias, padded so that stride 1 keeps the size.
@@ -42,25 +42,6 @@ impl Conv {
         let filter = tape.state(&self.filter);
         tape.layer(&self.name).conv(x, filter, self.stride, self.padding)
     }
-
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    pub fn stride(&self) -> usize {
-        self.stride
-    }
-
-    pub fn filter(&self) -> &State {
-        &self.filter
-    }
-
-    /// Names the layer on the tape, and gives what [`Tape::quantized_conv`] needs to run it with the `norm` that follows.
-    pub fn quantized(&self, tape: &mut Tape, scales: &State, norm: &BatchNorm) -> QuantizedLayer {
-        let [filter, scales, affine, running] =
-            [&self.filter, scales, &norm.affine, &norm.running].map(|state| tape.layer(&self.name).state(state));
-        QuantizedLayer { filter, scales, norm: [affine, running], stride: self.stride, padding: self.padding }
-    }
 }
 
 /// A batch norm's scale and shift, and its running statistics.
@@ -68,13 +49,10 @@ pub struct BatchNorm {
     name: String,
     affine: State,
     running: State,
+    pub epsilon: f32,
 }
 
 impl BatchNorm {
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
     /// `scale` is the initial γ.
     pub fn new(parameters: &mut Parameters, parts: Parts<'_>, scale: f32) -> Result<Self> {
         let pieces = |rows: [(&str, f32); 2]| {
@@ -88,6 +66,7 @@ impl BatchNorm {
         let (name, channels) = joined(parts);
         Ok(Self {
             name,
+            epsilon: EPSILON,
             affine: parameters.declare(&[2, channels], pieces([("weight", scale), ("bias", 0.0)]))?,
             running: parameters
                 .declare_statistics(&[2, channels], pieces([("running_mean", 0.0), ("running_var", 1.0)]))?,
@@ -103,10 +82,10 @@ impl BatchNorm {
         mode: Mode,
     ) -> Result<Tensor> {
         let parameters = [tape.state(&self.affine), tape.state(&self.running)];
-        tape.layer(&self.name).batch_norm(x, parameters, residual, relu, mode)
+        tape.layer(&self.name).batch_norm_with(self.epsilon, x, parameters, residual, relu, mode)
     }
 
-    /// With ReLU and the max pool after it.
+    /// With ReLU and the max pool after it, and the default epsilon.
     pub fn apply_and_pool(&self, tape: &mut Tape, x: Tensor, mode: Mode) -> Result<Tensor> {
         let parameters = [tape.state(&self.affine), tape.state(&self.running)];
         tape.layer(&self.name).batch_norm_and_pool(x, parameters, mode)

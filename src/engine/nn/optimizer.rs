@@ -13,6 +13,7 @@ struct Entry {
     parameter: Parameter,
     moments: Vec<State>,
     rate_scale: f32,
+    decay_scale: f32,
 }
 
 /// The handles of a recorded update.
@@ -37,9 +38,14 @@ impl Optimizer {
         let entry = |parameter: &Parameter| {
             let moment = |_| State::zeros(parameters.device(), parameter.state.spec().clone());
             let moments = (0..rule.moments()).map(moment).collect::<Result<_>>()?;
-            Ok(Entry { parameter: parameter.clone(), moments, rate_scale: rate_scale(parameter) })
+            Ok(Entry { parameter: parameter.clone(), moments, rate_scale: rate_scale(parameter), decay_scale: 1.0 })
         };
         Ok(Self { rule, clip, entries: parameters.trainable().map(entry).collect::<Result<_>>()? })
+    }
+
+    /// Leaves these parameters out of the weight decay.
+    pub fn spare_from_decay(&mut self, is_spared: impl Fn(&Parameter) -> bool) {
+        self.entries.iter_mut().filter(|entry| is_spared(&entry.parameter)).for_each(|entry| entry.decay_scale = 0.0);
     }
 
     /// Records the gradients of `loss` and one update from them.
@@ -50,7 +56,7 @@ impl Optimizer {
         let pace = tape.input(Spec::f32(&[3]));
         let slot = |(entry, gradient): (&Entry, Tensor)| {
             let states = std::iter::once(&entry.parameter.state).chain(&entry.moments).map(|state| tape.state(state));
-            Slot { gradient, states: states.collect(), rate_scale: entry.rate_scale }
+            Slot { gradient, states: states.collect(), rate_scale: entry.rate_scale, decay_scale: entry.decay_scale }
         };
         let slots: Vec<Slot> = self.entries.iter().zip(gradients).map(slot).collect();
         tape.update(self.rule, pace, norm, self.clip, &slots)?;

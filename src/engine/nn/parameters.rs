@@ -77,9 +77,10 @@ impl Parameter {
         &self.pieces[0].name
     }
 
-    /// Whether it is one convolution's filter, KCRS in files and KRSC on the device.
+    /// Whether it is one convolution's filter, KCRS in files and KRSC on the device. A 1×1 filter may be a matrix in files.
     pub fn is_filter(&self) -> bool {
-        matches!(&self.pieces[..], [piece] if piece.order == [0, 2, 3, 1])
+        let is_matrix = |piece: &Piece| piece.order == [0, 1] && self.state.spec().shape.len() == 4;
+        matches!(&self.pieces[..], [piece] if piece.order == [0, 2, 3, 1] || is_matrix(piece))
     }
 
     /// Cuts values in the device's layout, such as the parameter's own or its gradient, into the tensors of a file.

@@ -4,16 +4,21 @@
 //!
 //! [`Tape`]: crate::engine::Tape
 
+pub mod attention;
 mod autodiff;
 pub mod bias;
 pub mod channels;
+mod column_sums;
 pub mod conv;
 pub mod cosine;
 pub mod crop;
 pub mod cross_entropy;
 pub mod elementwise;
 pub mod frm;
+pub mod gate;
+pub mod grouped;
 pub mod input;
+pub mod layer_norm;
 pub mod linear;
 pub mod masked;
 pub mod norm;
@@ -24,6 +29,7 @@ pub mod pool;
 pub mod rain;
 pub mod refine;
 pub mod region;
+pub mod residual;
 pub mod spectral;
 pub mod strip;
 pub mod tiled;

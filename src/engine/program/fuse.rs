@@ -1,8 +1,10 @@
 //! Merges ops with their neighbours, so that what passes between them never reaches memory.
 
 use crate::engine::Tape;
+use crate::engine::ops::bias::{Activation, Bias};
 use crate::engine::ops::conv::{Conv, ConvInputGrad};
 use crate::engine::ops::elementwise::Combine;
+use crate::engine::ops::grouped::GroupedConv;
 use crate::engine::ops::norm::{BatchNormGrad, FrozenNorm};
 use crate::engine::tape::Node;
 use std::sync::Arc;
@@ -15,6 +17,7 @@ pub fn fuse(tape: &mut Tape) {
     // A sum goes into a batch norm's gradient if it can, since cuDNN cannot take one into a convolution's.
     apply(tape, into_norm_gradient);
     apply(tape, into_convolution);
+    apply(tape, into_grouped_convolution);
 }
 
 /// A merged node takes the later one's place, where all of its inputs exist.
@@ -69,4 +72,18 @@ fn into_convolution(producer: &Node, reader: &Node, input: usize) -> Option<Node
         inputs,
         outputs,
     })
+}
+
+fn into_grouped_convolution(producer: &Node, reader: &Node, input: usize) -> Option<Node> {
+    let conv = producer.op_as::<GroupedConv>().filter(|conv| input == 0 && conv.activation == Activation::NONE)?;
+    let mut inputs = producer.inputs.clone();
+    let activation = if conv.norm {
+        reader.op_as::<Bias>().filter(|bias| bias.is_zero)?.activation
+    } else {
+        let epilogue = reader.op_as::<FrozenNorm>().filter(|norm| !norm.0.epilogue.residual)?.0.epilogue;
+        inputs.extend(&reader.inputs[1..]);
+        if epilogue.relu { Activation::RELU } else { Activation::NONE }
+    };
+    let op = Arc::new(GroupedConv { norm: true, activation, ..*conv });
+    Some(Node { op, layer: producer.layer.clone(), inputs, outputs: reader.outputs.clone() })
 }

@@ -3,7 +3,7 @@
 use crate::check::{Case, Verdict, WholeModel, model_cases, small_cases, tape_cases, tile_cases};
 use crate::engine::device::cuda::Limits;
 use crate::engine::{DType, Device};
-use crate::models::Backbone::{Resnet18, Resnet50};
+use crate::models::Backbone::{self, Resnet18, Resnet34, Resnet50, Resnet101};
 use crate::models::Precision::{Bf16, F16, F32, Int8};
 use crate::models::{Architecture, HeadKind};
 use crate::synth::{Preset, Stage, tapes};
@@ -22,6 +22,8 @@ pub enum Group {
     Shapes,
     /// Those models, whole
     Models,
+    /// Each of the other backbones, whole, at its smallest size from 64 on
+    Backbones,
     /// Every op of the small segmenter, aligner and harmonizer, at its real size
     Synth,
 }
@@ -90,6 +92,26 @@ impl Group {
                     .map(|(model, dtype, batch)| model_cases(model, dtype, batch, on_cuda))
                     .collect::<crate::Result<Vec<_>>>()?;
                 cases.into_iter().flatten().map(Item::Case).collect()
+            }
+            Self::Backbones => {
+                let others = Backbone::ALL
+                    .iter()
+                    .filter(|backbone| ![Resnet18, Resnet34, Resnet50, Resnet101].contains(backbone));
+                let runs = [(F32, 0), (Bf16, 0), (F32, 3)].into_iter().chain(on_cuda.then_some((F16, 0)));
+                let items = others.flat_map(|&backbone| {
+                    let architecture = Architecture::numbered(
+                        23,
+                        backbone,
+                        64_usize.next_multiple_of(backbone.definition().size_step),
+                    );
+                    runs.clone().map(move |(precision, steps)| WholeModel {
+                        architecture: architecture.clone(),
+                        precision,
+                        batch: 2,
+                        steps,
+                    })
+                });
+                items.map(Item::Whole).collect()
             }
             Self::Synth => {
                 let cases =

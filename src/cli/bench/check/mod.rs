@@ -28,7 +28,7 @@ pub struct Args {
     /// Only the cases whose names contain this
     filter: Option<String>,
     /// Only these groups
-    #[arg(long, value_delimiter = ',', default_value = "ops,tiles,tiny,shapes,models,synth")]
+    #[arg(long, value_delimiter = ',', default_value = "ops,tiles,tiny,shapes,models,backbones,synth")]
     groups: Vec<Group>,
     /// Where to write every result, with the card's cuDNN description
     #[arg(long, value_name = "FILE.json", default_value = "c2net-check.json")]

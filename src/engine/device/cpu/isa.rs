@@ -71,6 +71,11 @@ impl Isa {
         }
     }
 
+    /// Whether it includes AVX2 and FMA.
+    pub fn has_avx2(self) -> bool {
+        !matches!(self, Self::Portable | Self::Avx512Emulated)
+    }
+
     /// Whether it has an instruction for pairs of bf16.
     pub fn multiplies_bf16(self) -> bool {
         matches!(self, Self::Avx512Bf16 | Self::Avx512Emulated)
@@ -109,7 +114,7 @@ impl Isa {
     #[inline(always)]
     pub(super) unsafe fn vectorised(self, work: impl FnOnce()) {
         #[cfg(target_arch = "x86_64")]
-        if !matches!(self, Self::Portable | Self::Avx512Emulated) {
+        if self.has_avx2() {
             #[target_feature(enable = "avx2,fma")]
             fn with_avx2(work: impl FnOnce()) {
                 work();

@@ -14,6 +14,19 @@ pub fn dot(a: &[f32], b: &[f32]) -> f32 {
     lanes.iter().sum::<f32>() + a_rest.iter().zip(b_rest).map(|(a, b)| a * b).sum::<f32>()
 }
 
+/// Sums in eight lanes, for the same reasons.
+#[inline(always)]
+pub fn sum(values: &[f32]) -> f32 {
+    let (blocks, rest) = values.as_chunks::<8>();
+    let mut lanes = [0.0; 8];
+    for block in blocks {
+        for lane in 0..8 {
+            lanes[lane] += block[lane];
+        }
+    }
+    lanes.iter().sum::<f32>() + rest.iter().sum::<f32>()
+}
+
 /// `sums += factor * values`
 #[inline(always)]
 pub fn add_scaled(sums: &mut [f32], factor: f32, values: &[f32]) {
@@ -52,6 +65,35 @@ pub fn to_byte(value: f32) -> u8 {
 #[inline(always)]
 pub fn sigmoid(value: f32) -> f32 {
     1.0 / (1.0 + (-value).exp())
+}
+
+/// `e` to a power within ±60, to a few units of the last place. Unlike the standard library's, it vectorises.
+#[inline(always)]
+pub fn exp(power: f32) -> f32 {
+    // Adding this leaves the nearest whole number in the low bits.
+    const ROUNDER: f32 = 12_582_912.0;
+    let power = power.clamp(-60.0, 60.0);
+    let rounded = power * std::f32::consts::LOG2_E + ROUNDER;
+    let twos = rounded - ROUNDER;
+    // The logarithm of 2 is in two parts, of which the first multiplies exactly.
+    let r = power - twos * (355.0 / 512.0) + twos * 2.121_944_4e-4;
+    let series =
+        1.0 + r * (1.0 + r * (0.5 + r * (1.0 / 6.0 + r * (1.0 / 24.0 + r * (1.0 / 120.0 + r * (1.0 / 720.0))))));
+    series * f32::from_bits((rounded.to_bits() << 23).wrapping_add(127 << 23))
+}
+
+/// The chance that a standard normal is above `x`, from 0 to 8, within 2e-7. It is Abramowitz and Stegun's 26.2.19.
+#[inline(always)]
+pub fn normal_tail(x: f32) -> f32 {
+    let high = 3.277_626_3e-3 + x * (3.800_36e-5 + x * (4.889_06e-5 + x * 5.383e-6));
+    let base = 1.0 + x * (4.986_734_7e-2 + x * (2.114_100_6e-2 + x * high));
+    let fourth = (base * base) * (base * base);
+    0.5 / ((fourth * fourth) * (fourth * fourth))
+}
+
+/// The rows that make a task of about `values`.
+pub fn rows_for(values: usize, row_length: usize) -> usize {
+    (values / row_length).max(1)
 }
 
 #[inline(always)]

@@ -2,7 +2,7 @@
 
 mod call;
 mod isa;
-mod lanes;
+pub(crate) mod lanes;
 pub(crate) mod math;
 mod pool;
 pub(crate) mod tile;

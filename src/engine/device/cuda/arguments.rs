@@ -102,7 +102,7 @@ impl Arg {
     }
 }
 
-/// The arguments of a kernel, or the fields of a structure, by name. [`arguments!`] makes them.
+/// The arguments of a kernel, or the fields of a structure, by name. `arguments!` makes them.
 #[derive(Clone, Debug, Default)]
 pub struct Arguments(pub Vec<(&'static str, Arg)>);
 

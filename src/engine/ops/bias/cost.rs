@@ -4,6 +4,10 @@ use super::{Bias, BiasGrad};
 use crate::engine::device::Cost;
 
 impl Cost for Bias {
+    fn detail(&self) -> String {
+        self.activation.text().trim().into()
+    }
+
     fn flops(&self) -> usize {
         2 * self.rows * self.channels
     }

@@ -1,12 +1,24 @@
 use super::{Activation, Bias, BiasGrad};
 use crate::engine::Result;
 use crate::engine::device::cuda::{Arguments, Grid, LaunchPlan, OnCuda, Variant, arguments, inputs, outputs};
+use crate::engine::ops::column_sums::ColumnSums;
+
+impl Activation {
+    /// The fields of an `Activation` of `kernels/activation.cuh`.
+    pub(in crate::engine::ops) fn fields(self) -> Arguments {
+        let (kind, slope): (usize, f32) = match self {
+            Self::Leaky(slope) => (0, slope),
+            Self::Sigmoid => (1, 0.0),
+            Self::Gelu => (2, 0.0),
+            Self::Silu => (3, 0.0),
+        };
+        arguments! { kind, slope }
+    }
+}
 
 impl Bias {
     fn settings(&self) -> Arguments {
-        let slope = if let Activation::Leaky(slope) = self.activation { slope } else { 0.0 };
-        let logistic = self.activation == Activation::Sigmoid;
-        arguments! { rows: self.rows, channels: self.channels, slope, logistic }
+        arguments! { rows: self.rows, channels: self.channels, activation: self.activation.fields() }
     }
 }
 
@@ -23,16 +35,19 @@ impl OnCuda for Bias {
 
 impl OnCuda for BiasGrad {
     fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
-        let [dy, y] = inputs();
+        let [dy, kept, bias] = inputs();
         let [dx, dbias] = outputs();
         let Bias { dtype, rows, channels, .. } = self.0;
+        let sums = ColumnSums::of_rows(plan, rows, channels);
         let variant = Variant::widest(dtype, channels);
-        let groups = rows.div_ceil(8).min(4096);
-        let sums = plan.scratch(4 * groups * channels);
-        let arguments = arguments! { dy, y, dx, sums, groups }.and(self.0.settings());
-        plan.launch("bias::apply_gradient", variant, Grid::threads(groups * channels / variant.pack), arguments);
-        let arguments = arguments! { sums, dbias, groups, channels };
-        plan.launch("bias::finish_gradient", variant, Grid::warps(channels), arguments);
+        let own = arguments! { dy, kept, bias, dx, sums: sums.scratch.clone(), groups: sums.groups };
+        plan.launch(
+            "bias::apply_gradient",
+            variant,
+            Grid::threads(sums.groups * channels / variant.pack),
+            own.and(self.0.settings()),
+        );
+        sums.total(plan, dbias);
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! The work in each kernel, for profiles.
 
-use super::{ChannelDot, Join, Part, Weigh};
+use super::{ChannelDot, Join, Part, Transpose, Weigh};
 use crate::engine::device::Cost;
 
 impl Cost for Join {
@@ -10,6 +10,12 @@ impl Cost for Join {
 }
 
 impl Cost for Part {
+    fn flops(&self) -> usize {
+        0
+    }
+}
+
+impl Cost for Transpose {
     fn flops(&self) -> usize {
         0
     }

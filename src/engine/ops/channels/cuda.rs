@@ -1,4 +1,4 @@
-use super::{ChannelDot, Join, Part, Rows, Weigh};
+use super::{ChannelDot, Join, Part, Rows, Transpose, Weigh};
 use crate::engine::Result;
 use crate::engine::device::cuda::{Arguments, Grid, LaunchPlan, OnCuda, Variant, arguments, inputs, outputs};
 
@@ -16,7 +16,7 @@ impl OnCuda for Join {
     fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
         let [a, b] = inputs();
         let [y] = outputs();
-        let Self { first, more } = *self;
+        let Self { first, more, .. } = *self;
         first.launch(plan, "channels::join", first.channels + more, &[more], arguments! { a, b, y, more });
         Ok(())
     }
@@ -28,6 +28,17 @@ impl OnCuda for Part {
         let [y] = outputs();
         let Self { whole, start, length } = *self;
         whole.launch(plan, "channels::part", length, &[start, length], arguments! { x, y, start, length });
+        Ok(())
+    }
+}
+
+impl OnCuda for Transpose {
+    fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
+        let [x] = inputs();
+        let [y] = outputs();
+        let Self { dtype, count, sides: [down, across], run } = *self;
+        let entries = Rows { dtype, rows: count * down * across, channels: run };
+        entries.launch(plan, "channels::transpose", run, &[], arguments! { x, y, down, across });
         Ok(())
     }
 }

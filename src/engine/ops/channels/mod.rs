@@ -1,4 +1,4 @@
-//! Ops along the last axis: joining and cutting it, weighing all of a pixel's channels, and their dot product.
+//! Ops along the last axis: joining, cutting and reordering it, weighing all of a pixel's channels, and their dot product.
 //!
 //! A *map* is an f32 tensor with one channel.
 
@@ -35,14 +35,59 @@ impl Tape {
 
     /// The channels of `a`, and then those of `b`.
     pub fn join(&mut self, a: Tensor, b: Tensor) -> Result<Tensor> {
-        let first = self.rows("join", a)?;
-        let more = self.spec(b).channels();
-        self.expect("join", b, &with_channels(self.spec(a), first.dtype, more))?;
-        let spec = with_channels(self.spec(a), first.dtype, first.channels + more);
-        Ok(self.push(Join { first, more }, &[a, b], [spec])[0])
+        self.join_along(self.spec(a).shape.len().saturating_sub(1), a, b)
     }
 
-    /// Some neighbouring channels of `x`. It has no gradient.
+    fn join_along(&mut self, axis: usize, a: Tensor, b: Tensor) -> Result<Tensor> {
+        let dtype = self.float_type("join", a)?;
+        let mut spec = self.spec(a).clone();
+        let rows: usize = spec.shape[..axis].iter().product();
+        let first = Rows { dtype, rows, channels: spec.elements() / rows };
+        let side = spec.shape[axis];
+        spec.shape[axis] = self.spec(b).shape.get(axis).copied().unwrap_or(0);
+        self.expect("join", b, &spec)?;
+        let more = spec.elements() / rows;
+        spec.shape[axis] += side;
+        Ok(self.push(Join { first, more, axis }, &[a, b], [spec])[0])
+    }
+
+    /// `x`, and then `count` zeros along this axis.
+    pub fn pad(&mut self, x: Tensor, axis: usize, count: usize) -> Result<Tensor> {
+        if count == 0 {
+            return Ok(x);
+        }
+        let mut spec = self.spec(x).clone();
+        spec.shape[axis] = count;
+        let zeros = self.filled(0.0, spec);
+        self.join_along(axis, x, zeros)
+    }
+
+    /// `[2, C]`, of two vectors.
+    pub(super) fn stack(&mut self, a: Tensor, b: Tensor) -> Result<Tensor> {
+        let [channels] = self.f32_dims("stack", a)?;
+        self.expect("stack", b, self.spec(a))?;
+        let first = Rows { dtype: DType::F32, rows: 1, channels };
+        Ok(self.push(Join { first, more: channels, axis: 0 }, &[a, b], [Spec::f32(&[2, channels])])[0])
+    }
+
+    /// The channels of the two halves of `x` in turn, which is ShuffleNet's shuffle.
+    pub fn shuffle_halves(&mut self, x: Tensor) -> Result<Tensor> {
+        let Rows { dtype, rows, channels } = self.rows("shuffle_halves", x)?;
+        require!(channels % 2 == 0, "shuffle_halves", "{channels} channels have no halves");
+        Ok(self.push(Transpose { dtype, count: rows, sides: [2, channels / 2], run: 1 }, &[x], [self.spec(x).clone()])
+            [0])
+    }
+
+    /// `[N, H/2, W/2, 4C]`. Each pixel holds a 2×2 square's channels, column by column, as Swin merges its patches.
+    pub fn merge_squares(&mut self, x: Tensor) -> Result<Tensor> {
+        let dtype = self.float_type("merge_squares", x)?;
+        let [batch, height, width, channels] = self.dims("merge_squares", x)?;
+        require!(height % 2 == 0 && width % 2 == 0, "merge_squares", "a side of {height}×{width} is odd");
+        let op = Transpose { dtype, count: batch * height / 2, sides: [2, width], run: channels };
+        Ok(self.push(op, &[x], [Spec::new(dtype, &[batch, height / 2, width / 2, 4 * channels])])[0])
+    }
+
+    /// Some neighbouring channels of `x`.
     pub fn part(&mut self, x: Tensor, channels: std::ops::Range<usize>) -> Result<Tensor> {
         let whole = self.rows("part", x)?;
         require!(!channels.is_empty() && channels.end <= whole.channels, "part", "{whole:?} has no {channels:?}");
@@ -64,18 +109,22 @@ impl Tape {
     }
 }
 
-/// `(a, b) → joined`
+/// `(a, b) → joined`. A row is all that lies from the joined axis on.
 #[derive(Clone, Copy, Debug)]
 pub struct Join {
     first: Rows,
     more: usize,
+    pub axis: usize,
 }
 
 impl Op for Join {
     fn gradient(&self, tape: &mut Tape, call: &Backward) -> Result<Vec<Option<Tensor>>> {
         let dy = call.incoming(tape, 0);
         let first = self.first.channels;
-        [0..first, first..first + self.more].into_iter().map(|channels| tape.part(dy, channels).map(Some)).collect()
+        let whole = Rows { channels: first + self.more, ..self.first };
+        let parts = [Part { whole, start: 0, length: first }, Part { whole, start: first, length: self.more }];
+        let mut cut = |part, input| tape.push(part, &[dy], [tape.spec(input).clone()])[0];
+        Ok(parts.into_iter().zip(&call.inputs).map(|(part, &input)| Some(cut(part, input))).collect())
     }
 }
 
@@ -83,11 +132,38 @@ impl Op for Join {
 #[derive(Clone, Copy, Debug)]
 pub struct Part {
     whole: Rows,
-    start: usize,
-    length: usize,
+    pub start: usize,
+    pub length: usize,
 }
 
-impl Op for Part {}
+impl Op for Part {
+    fn gradient(&self, tape: &mut Tape, call: &Backward) -> Result<Vec<Option<Tensor>>> {
+        let mut dx = call.incoming(tape, 0);
+        if self.start > 0 {
+            let zeros = tape.filled(0.0, with_channels(tape.spec(dx), self.whole.dtype, self.start));
+            dx = tape.join(zeros, dx)?;
+        }
+        let after = self.whole.channels - self.start - self.length;
+        Ok(vec![Some(tape.pad(dx, tape.spec(dx).shape.len() - 1, after)?)])
+    }
+}
+
+/// `(x) → y`. It transposes `count` matrices with these `sides`, each of whose entries is a `run` of elements.
+#[derive(Clone, Copy, Debug)]
+pub struct Transpose {
+    dtype: DType,
+    count: usize,
+    pub sides: [usize; 2],
+    pub run: usize,
+}
+
+impl Op for Transpose {
+    fn gradient(&self, tape: &mut Tape, call: &Backward) -> Result<Vec<Option<Tensor>>> {
+        let dy = call.incoming(tape, 0);
+        let back = Self { sides: [self.sides[1], self.sides[0]], ..*self };
+        Ok(tape.push(back, &[dy], [tape.spec(call.inputs[0]).clone()]).map(Some).into())
+    }
+}
 
 /// `(x, map) → y`
 #[derive(Clone, Copy, Debug)]

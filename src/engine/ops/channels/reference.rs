@@ -1,4 +1,4 @@
-use super::{ChannelDot, Join, Part, Weigh};
+use super::{ChannelDot, Join, Part, Transpose, Weigh};
 use crate::engine::tape::{Reference, Values, formula};
 
 impl Reference for Join {
@@ -20,6 +20,19 @@ impl Reference for Part {
         let Self { whole, start, length } = *self;
         let x = inputs[0].clone();
         vec![formula(move |index| x(index / length * whole.channels + start + index % length))]
+    }
+}
+
+impl Reference for Transpose {
+    fn reference(&self, inputs: &[Values]) -> Vec<Values> {
+        let Self { sides: [down, across], run, .. } = *self;
+        let x = inputs[0].clone();
+        vec![formula(move |index| {
+            let matrix = index / run / down / across;
+            let column = index / run / down % across;
+            let row = index / run % down;
+            x(((matrix * down + row) * across + column) * run + index % run)
+        })]
     }
 }
 

@@ -22,7 +22,9 @@ impl Geometry {
 
 impl Cost for PackedConv {
     fn detail(&self) -> String {
-        self.0.geometry.window_text() + self.0.norm.map_or("", Epilogue::text)
+        self.0.geometry.window_text()
+            + self.0.norm.map_or("", Epilogue::text)
+            + self.2.map_or("", |activation| activation.text())
     }
 
     fn flops(&self) -> usize {

@@ -26,7 +26,7 @@ impl OnCuda for PackedConv {
     fn launches(&self, plan: &mut LaunchPlan<'_>) -> Result<()> {
         let [x, filter, bias, residual] = inputs();
         let [y] = outputs();
-        let Self(conv, finishing) = *self;
+        let Self(conv, finishing, _) = *self;
         let plain = conv.geometry.for_cudnn(Pass::Forward);
         let tensors = [x, filter, y, bias.clone(), residual.clone()];
         let Some(norm) = conv.norm else { return plan.convolve(plain, &tensors[..plain.roles().len()]) };

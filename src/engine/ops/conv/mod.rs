@@ -9,6 +9,7 @@ pub mod quantized;
 mod reference;
 mod space_to_depth;
 
+use super::bias::Activation;
 use super::elementwise::{Combine, Convert};
 use super::norm::Epilogue;
 use crate::engine::device::cpu::tile;
@@ -145,10 +146,28 @@ pub enum Finishing {
 
 impl Conv {
     pub(super) fn lower_with(&self, finishing: Finishing, node: &Node, lowering: &mut Lowering) {
-        let (sources, residual) = node.inputs[1..].split_at(if self.norm.is_some() { 3 } else { 1 });
-        let packed = PackFilter::record(lowering, self.geometry, sources, false);
+        PackedConv(*self, finishing, None).lower_packed(node, lowering);
+    }
+}
+
+/// A fused convolution and the activation after it, which the CPU applies while the result is in its cache.
+#[derive(Clone, Copy, Debug)]
+pub struct ActivatedConv(pub Conv, pub Activation);
+
+impl Op for ActivatedConv {}
+
+impl Lower for ActivatedConv {
+    fn lower(&self, node: &Node, lowering: &mut Lowering) {
+        PackedConv(self.0, Finishing::Fused, Some(self.1)).lower_packed(node, lowering);
+    }
+}
+
+impl PackedConv {
+    fn lower_packed(self, node: &Node, lowering: &mut Lowering) {
+        let (sources, residual) = node.inputs[1..].split_at(if self.0.norm.is_some() { 3 } else { 1 });
+        let packed = PackFilter::record(lowering, self.0.geometry, sources, false);
         let inputs = [&node.inputs[..1], &packed, residual].concat();
-        lowering.push(PackedConv(*self, finishing), inputs, node.outputs.clone());
+        lowering.push(self, inputs, node.outputs.clone());
     }
 }
 
@@ -236,9 +255,9 @@ impl Conv {
     }
 }
 
-/// `(x, packed filter, bias?, residual?) → y`
+/// `(x, packed filter, bias?, residual?) → y`. Only the CPU takes an activation.
 #[derive(Debug)]
-struct PackedConv(Conv, Finishing);
+struct PackedConv(Conv, Finishing, Option<Activation>);
 
 /// `(dy, packed filter, addend?) → dx`
 #[derive(Debug)]

@@ -1,6 +1,6 @@
 use super::quantized::{Dequantize, Quantization, Quantize, QuantizedConv, level};
-use super::{Conv, ConvFilterGrad, ConvInputGrad, Geometry};
-use crate::engine::ops::norm::{Epilogue, FrozenNorm, Norm};
+use super::{ActivatedConv, Conv, ConvFilterGrad, ConvInputGrad, Geometry};
+use crate::engine::ops::norm::{EPSILON, Epilogue, FrozenNorm, Norm};
 use crate::engine::tape::{Domain, Reference, Values, formula};
 
 impl Geometry {
@@ -24,8 +24,9 @@ impl Geometry {
 impl Conv {
     fn frozen_norm(&self) -> Option<FrozenNorm> {
         let Geometry { dtype, filters, .. } = self.geometry;
-        self.norm
-            .map(|epilogue| FrozenNorm(Norm { dtype, rows: self.geometry.out_pixels(), channels: filters, epilogue }))
+        self.norm.map(|epilogue| {
+            FrozenNorm(Norm { dtype, rows: self.geometry.out_pixels(), channels: filters, epilogue, epsilon: EPSILON })
+        })
     }
 }
 
@@ -57,6 +58,18 @@ impl Reference for Conv {
             (2.., Some(norm)) => norm.domain(input - 1),
             _ => Domain::Signed(1.0),
         }
+    }
+}
+
+impl Reference for ActivatedConv {
+    fn reference(&self, inputs: &[Values]) -> Vec<Values> {
+        let activation = self.1;
+        let sums = self.0.reference(inputs).remove(0);
+        vec![formula(move |index| activation.exactly(sums(index)))]
+    }
+
+    fn domain(&self, input: usize) -> Domain {
+        self.0.domain(input)
     }
 }
 

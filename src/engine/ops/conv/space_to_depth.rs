@@ -69,7 +69,7 @@ impl Folding {
     pub fn lower_conv(&self, node: &Node, lowering: &mut Lowering) {
         let inputs = vec![self.image.fold(node.inputs[0], lowering), self.filter.fold(node.inputs[1], lowering)];
         lowering.push(
-            PackedConv(Conv { geometry: self.folded, norm: None }, Finishing::Fused),
+            PackedConv(Conv { geometry: self.folded, norm: None }, Finishing::Fused, None),
             inputs,
             node.outputs.clone(),
         );

@@ -19,7 +19,7 @@ impl Tape {
         self.filled(0.0, self.spec(tensor).clone())
     }
 
-    fn filled(&mut self, value: f32, spec: Spec) -> Tensor {
+    pub(super) fn filled(&mut self, value: f32, spec: Spec) -> Tensor {
         self.push(Fill { dtype: spec.dtype, length: spec.elements(), value }, &[], [spec])[0]
     }
 

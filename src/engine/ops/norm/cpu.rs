@@ -2,7 +2,7 @@
 
 use super::mask;
 use super::{BatchNorm, BatchNormGrad, EPSILON, FrozenNorm, MOMENTUM, Norm, is_blocked};
-use crate::engine::device::cpu::math::{kept_if, relu, row};
+use crate::engine::device::cpu::math::{kept_if, relu, row, rows_for};
 use crate::engine::device::cpu::{Call, Isa, OnCpu, Scratch, carve, chunks, parallel};
 use crate::engine::tensor::{Float, with_float};
 
@@ -106,12 +106,14 @@ impl Norm {
         let channels = self.channels;
         let rectify = self.epilogue.relu;
         let pack = self.mask_pack();
-        let blocks = (chunks(call.output::<T>(0), BLOCK_ROWS * channels), chunks(mask, BLOCK_ROWS * channels / pack));
+        // A small map of many channels still makes several tasks.
+        let block_rows = rows_for(1 << 14, channels);
+        let blocks = (chunks(call.output::<T>(0), block_rows * channels), chunks(mask, block_rows * channels / pack));
         parallel!(call, blocks, |block, (y, mask), flags| {
             let flags = &mut bytemuck::cast_slice_mut::<f32, u8>(flags)[..channels];
             let finish = |value: f32| T::narrow(if rectify { relu(value) } else { value });
             let mut masks = mask.chunks_exact_mut(channels / pack);
-            for (index, y) in self.block_rows(block).zip(y.chunks_exact_mut(channels)) {
+            for (index, y) in (block * block_rows..).zip(y.chunks_exact_mut(channels)) {
                 let pairs = y.iter_mut().zip(affine.of_row(row(x, index, channels)));
                 let Some(residual) = residual else {
                     pairs.for_each(|(y, value)| *y = finish(value));
@@ -165,7 +167,7 @@ impl Norm {
             let mean = pivots[c] + offsets[c] as f32;
             let variance = relu((squares[c] - offsets[c] * offsets[c]) as f32);
             statistics[c] = mean;
-            statistics[channels + c] = 1.0 / (variance + EPSILON).sqrt();
+            statistics[channels + c] = 1.0 / (variance + self.epsilon).sqrt();
             running[c] += MOMENTUM * (mean - running[c]);
             running[channels + c] += MOMENTUM * (variance * bessel - running[channels + c]);
             scales[c] = affine[c] * statistics[channels + c];

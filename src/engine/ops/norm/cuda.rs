@@ -1,4 +1,4 @@
-use super::{BatchNorm, BatchNormGrad, EPSILON, FrozenNorm, MOMENTUM, Norm};
+use super::{BatchNorm, BatchNormGrad, FrozenNorm, MOMENTUM, Norm};
 use crate::engine::Result;
 use crate::engine::device::cuda::{Arg, Arguments, Grid, LaunchPlan, OnCuda, Variant, arguments, inputs, outputs};
 
@@ -59,7 +59,7 @@ impl OnCuda for BatchNorm {
         let residual = residual.when(norm.epilogue.residual);
         let own = arguments! { residual, y, mask: mask.when(norm.keeps_mask()), rectify: norm.epilogue.relu };
         let shares = norm.sum(plan, "norm::partial_statistics", arguments! { x });
-        let for_statistics = arguments! { x, affine, running, statistics, epsilon: EPSILON, momentum: MOMENTUM };
+        let for_statistics = arguments! { x, affine, running, statistics, epsilon: norm.epsilon, momentum: MOMENTUM };
         norm.launch(plan, "norm::apply", shares.and(for_statistics).and(own));
         Ok(())
     }
@@ -70,7 +70,8 @@ impl OnCuda for FrozenNorm {
         let [x, affine, running, residual] = inputs();
         let [y] = outputs();
         let residual = residual.when(self.0.epilogue.residual);
-        let own = arguments! { x, affine, running, residual, y, rectify: self.0.epilogue.relu, epsilon: EPSILON };
+        let own =
+            arguments! { x, affine, running, residual, y, rectify: self.0.epilogue.relu, epsilon: self.0.epsilon };
         self.0.launch(plan, "norm::apply_frozen", own);
         Ok(())
     }

@@ -33,6 +33,8 @@ pub struct Norm {
     pub rows: usize,
     pub channels: usize,
     pub epilogue: Epilogue,
+    /// A frozen norm's is always [`EPSILON`].
+    pub epsilon: f32,
 }
 
 impl Norm {
@@ -50,7 +52,7 @@ impl Norm {
     pub(super) fn of(tape: &Tape, x: Tensor, parameters: [Tensor; 2], epilogue: Epilogue) -> Result<Self> {
         let dtype = tape.float_type("batch_norm", x)?;
         let channels = tape.spec(x).channels();
-        let norm = Self { dtype, rows: tape.spec(x).elements() / channels, channels, epilogue };
+        let norm = Self { dtype, rows: tape.spec(x).elements() / channels, channels, epilogue, epsilon: EPSILON };
         parameters.iter().try_for_each(|&tensor| tape.expect("batch_norm", tensor, &norm.pair_spec()))?;
         Ok(norm)
     }
@@ -79,8 +81,46 @@ impl Tape {
         relu: bool,
         mode: Mode,
     ) -> Result<Tensor> {
+        self.batch_norm_with(EPSILON, x, parameters, residual, relu, mode)
+    }
+
+    /// `scale · (x + bias) + residual`, for inference. It is recorded as a frozen norm, so that a convolution before it takes it in.
+    pub fn shift_and_scale(
+        &mut self,
+        x: Tensor,
+        bias: Option<Tensor>,
+        scale: Option<Tensor>,
+        residual: Option<Tensor>,
+    ) -> Result<Tensor> {
+        let channels = [self.spec(x).channels()];
+        let zeros = self.fill(0.0, &channels);
+        let scales = scale.unwrap_or_else(|| self.fill(1.0, &channels));
+        let means = bias.map_or(Ok(zeros), |bias| self.convert(bias, -1.0, DType::F32))?;
+        let variances = self.fill(1.0 - EPSILON, &channels);
+        let parameters = [self.stack(scales, zeros)?, self.stack(means, variances)?];
+        self.batch_norm(x, parameters, residual, false, Mode::Inference)
+    }
+
+    /// A batch norm with another `epsilon` than PyTorch's default.
+    pub fn batch_norm_with(
+        &mut self,
+        epsilon: f32,
+        x: Tensor,
+        mut parameters: [Tensor; 2],
+        residual: Option<Tensor>,
+        relu: bool,
+        mode: Mode,
+    ) -> Result<Tensor> {
         let spec = self.spec(x).clone();
-        let norm = Norm::of(self, x, parameters, Epilogue { residual: residual.is_some(), relu })?;
+        let mut norm = Norm::of(self, x, parameters, Epilogue { residual: residual.is_some(), relu })?;
+        if mode == Mode::Training {
+            norm.epsilon = epsilon;
+        } else if epsilon != EPSILON {
+            // Every kernel that folds a norm has the default, so the variances take the difference.
+            let [none, more] = [0.0, epsilon - EPSILON].map(|value| self.fill(value, &[norm.channels]));
+            let difference = self.stack(none, more)?;
+            parameters[1] = self.add(parameters[1], difference)?;
+        }
         residual.iter().try_for_each(|&tensor| self.expect("batch_norm", tensor, &spec))?;
         let inputs = [&[x], &parameters[..], residual.as_slice()].concat();
         let mask = Spec::new(DType::U8, &[norm.rows, norm.channels / norm.mask_pack()]);

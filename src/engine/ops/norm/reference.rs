@@ -32,8 +32,8 @@ impl Norm {
     }
 }
 
-fn inverse_deviation(variance: f64) -> f64 {
-    (variance + f64::from(EPSILON)).powf(-0.5)
+fn inverse_deviation(variance: f64, epsilon: f32) -> f64 {
+    (variance + f64::from(epsilon)).powf(-0.5)
 }
 
 fn domain(input: usize) -> Domain {
@@ -47,7 +47,13 @@ impl Reference for BatchNorm {
         let running = &inputs[2];
         let means = norm.channel_means(|i, _| x(i));
         let variances = norm.channel_means(|i, c| (x(i) - means[c]).powi(2));
-        let statistics = table(means.iter().copied().chain(variances.iter().copied().map(inverse_deviation)).collect());
+        let statistics = table(
+            means
+                .iter()
+                .copied()
+                .chain(variances.iter().map(|&variance| inverse_deviation(variance, norm.epsilon)))
+                .collect(),
+        );
         let unbiased = variances.iter().map(|variance| variance * norm.rows as f64 / (norm.rows.max(2) - 1) as f64);
         let batch = means.iter().copied().chain(unbiased).enumerate();
         let updated = batch.map(|(i, value)| running(i) + f64::from(MOMENTUM) * (value - running(i)));
@@ -65,12 +71,10 @@ impl Reference for FrozenNorm {
     fn reference(&self, inputs: &[Values]) -> Vec<Values> {
         let running = inputs[2].clone();
         let channels = self.0.channels;
-        vec![
-            self.0.output(
-                inputs,
-                formula(move |i| if i < channels { running(i) } else { inverse_deviation(running(i)) }),
-            ),
-        ]
+        vec![self.0.output(
+            inputs,
+            formula(move |i| if i < channels { running(i) } else { inverse_deviation(running(i), EPSILON) }),
+        )]
     }
 
     fn domain(&self, input: usize) -> Domain {

@@ -32,7 +32,7 @@ impl OnCpu for Update {
             // SAFETY: the op updates these inputs, and no other task has this chunk of them.
             let state = |index: usize| unsafe { inputs.state(first + index).slice(start, length) };
             let values = inputs.get::<f32>(first)[start..].iter().zip(state(1)).zip(state(2));
-            match self.rule {
+            match self.rule.with_decay_scaled(self.decay_scales[slot]) {
                 Rule::Sgd { momentum, decay } => {
                     for ((g, p), m) in values {
                         *m = momentum * *m + clipping * g + decay * *p;

@@ -22,7 +22,7 @@ impl OnCuda for GlobalNorm {
         let count = self.chunks.len();
         let chunks = chunk_table(&self.chunks, &self.lengths, |tensor| {
             let [parameter, first_moment, second_moment, rounded_parameter] = [const { Arg::Null }; 4];
-            let unused = arguments! { parameter, first_moment, second_moment, rounded_parameter, rate_scale: 0.0 };
+            let unused = arguments! { parameter, first_moment, second_moment, rounded_parameter, rate_scale: 0.0, decay_scale: 0.0 };
             gradient_fields(tensor, &self.rounded_gradients).and(unused)
         });
         let by_chunk = plan.scratch(4 * count);
@@ -43,7 +43,9 @@ impl OnCuda for Update {
             let copy = self.rounded_parameters.iter().position(|&input| input == gradient + 1);
             let rounded_parameter = copy.map_or(Arg::Null, Arg::Output);
             let rate_scale = self.rate_scales[slot];
-            let states = arguments! { parameter, first_moment, second_moment, rounded_parameter, rate_scale };
+            let decay_scale = self.decay_scales[slot];
+            let states =
+                arguments! { parameter, first_moment, second_moment, rounded_parameter, rate_scale, decay_scale };
             gradient_fields(gradient, &self.rounded_gradients).and(states)
         });
         let (name, settings) = match self.rule {

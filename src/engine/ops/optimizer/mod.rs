@@ -24,6 +24,13 @@ pub enum Rule {
 }
 
 impl Rule {
+    fn with_decay_scaled(self, scale: f32) -> Self {
+        match self {
+            Self::Sgd { momentum, decay } => Self::Sgd { momentum, decay: scale * decay },
+            Self::AdamW { betas, epsilon, decay } => Self::AdamW { betas, epsilon, decay: scale * decay },
+        }
+    }
+
     /// The moments kept for each parameter.
     pub fn moments(&self) -> usize {
         if matches!(self, Self::Sgd { .. }) { 1 } else { 2 }
@@ -44,6 +51,8 @@ pub struct Slot {
     pub states: Vec<Tensor>,
     /// Multiplies the learning rate.
     pub rate_scale: f32,
+    /// Multiplies the weight decay.
+    pub decay_scale: f32,
 }
 
 /// `(tensor, first element)` of each chunk.
@@ -86,6 +95,7 @@ impl Tape {
             chunks,
             lengths,
             rate_scales,
+            decay_scales: slots.iter().map(|slot| slot.decay_scale).collect(),
             rounded_gradients: Vec::new(),
             rounded_parameters: Vec::new(),
         };
@@ -127,6 +137,7 @@ pub struct Update {
     clip: f32,
     lengths: Vec<usize>,
     rate_scales: Vec<f32>,
+    decay_scales: Vec<f32>,
     chunks: Vec<(usize, usize)>,
     /// The inputs that are in bf16, on a card.
     pub(in crate::engine) rounded_gradients: Vec<usize>,

@@ -15,9 +15,10 @@ impl Reference for Update {
         let rule = self.rule;
         let clipping = (f64::from(self.clip) / (inputs[1](0) + 1e-6)).min(1.0);
         let mut results = Vec::new();
-        for (slot, &scale) in inputs[2..].chunks(2 + rule.moments()).zip(&self.rate_scales) {
+        for (number, slot) in inputs[2..].chunks(2 + rule.moments()).enumerate() {
+            let rule = rule.with_decay_scaled(self.decay_scales[number]);
             let slot = slot.to_vec();
-            let rate = rate * f64::from(scale);
+            let rate = rate * f64::from(self.rate_scales[number]);
             let updated = move |i: usize| {
                 let g = clipping * slot[0](i);
                 let p = slot[1](i);

@@ -1,8 +1,9 @@
 //! Finds the ops that one of our kernels can do at once.
 
 use super::{ConvProblem, HeadProblem, Problem, StemProblem, Tiled};
-use crate::engine::ops::conv::Conv;
+use crate::engine::ops::bias::Bias;
 use crate::engine::ops::conv::quantized::{Quantize, QuantizedConv};
+use crate::engine::ops::conv::{ActivatedConv, Conv};
 use crate::engine::ops::input::Views;
 use crate::engine::ops::linear::Linear;
 use crate::engine::ops::norm::{Epilogue, FrozenNorm};
@@ -35,6 +36,11 @@ pub fn group(tape: &mut Tape, on_cuda: bool) {
     let mut nodes = Vec::new();
     for (position, node) in tape.nodes.iter().enumerate().rev() {
         if is_absorbed[position] {
+            continue;
+        }
+        if let Some((merged, absorbed)) = finder.activated_conv(node) {
+            is_absorbed[absorbed] = true;
+            nodes.push(merged);
             continue;
         }
         let found = finder.head(node).or_else(|| finder.stem(node)).or_else(|| finder.conv(node));
@@ -90,6 +96,14 @@ impl<'a> Finder<'a> {
     /// How many times ops read it, as against the host.
     fn op_readers(&self, tensor: Tensor) -> usize {
         self.readers[tensor.id] - self.tape.outputs.iter().filter(|output| output.id == tensor.id).count()
+    }
+
+    /// On the CPU, the node that does this activation with the convolution before it, and that one's position.
+    fn activated_conv(&self, node: &Node) -> Option<(Node, usize)> {
+        let bias = node.op_as::<Bias>().filter(|bias| bias.is_zero && !self.on_cuda)?;
+        let (conv, conv_node, position) = self.private_producer::<Conv>(node.inputs[0])?;
+        let op = Arc::new(ActivatedConv(*conv, bias.activation));
+        Some((Node { op, outputs: node.outputs.clone(), ..conv_node.clone() }, position))
     }
 
     fn conv(&self, node: &Node) -> Option<Found> {

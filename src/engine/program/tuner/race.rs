@@ -45,13 +45,23 @@ fn chain(tape: &Tape, position: usize) -> Range<usize> {
     if flops <= WHOLE_CHAIN_FLOPS {
         first..last + 1
     } else {
-        position.saturating_sub(1).max(first)..last.min(position + 1) + 1
+        let before = tape.nodes[..position].iter().rposition(is_tiled).unwrap_or(position);
+        let after = tape.nodes[position + 1..].iter().position(is_tiled).map_or(0, |distance| distance + 1);
+        before..position + after + 1
     }
 }
 
 /// Some of a tape's nodes as a tape of their own. What they read from the others becomes an input.
 fn excerpt(mut tape: Tape, range: Range<usize>) -> Tape {
-    tape.nodes = tape.nodes[range].to_vec();
+    // What is derived from weights alone stays, or packing the filters would be timed with the rest.
+    let mut is_constant: Vec<bool> = tape.values.iter().map(|value| value.state().is_some()).collect();
+    let mut nodes = Vec::new();
+    for (position, node) in tape.nodes[..range.end].iter().enumerate() {
+        let is_derived = node.inputs.iter().all(|input| is_constant[input.id]);
+        node.outputs.iter().for_each(|output| is_constant[output.id] = is_derived);
+        nodes.extend((is_derived || range.contains(&position)).then(|| node.clone()));
+    }
+    tape.nodes = nodes;
     tape.outputs.clear();
     let readers = tape.readers();
     let made: Vec<Tensor> = tape.nodes.iter().flat_map(|node| node.outputs.clone()).collect();
@@ -59,7 +69,7 @@ fn excerpt(mut tape: Tape, range: Range<usize>) -> Tape {
         let is_input = readers[id] > 0 && made.iter().all(|tensor| tensor.id != id);
         value.source = if is_input { Source::Input } else { Source::Computed };
     }
-    tape.outputs = made.into_iter().filter(|tensor| readers[tensor.id] == 0).collect();
+    tape.outputs = made.into_iter().filter(|tensor| readers[tensor.id] == 0 && !is_constant[tensor.id]).collect();
     tape
 }
 

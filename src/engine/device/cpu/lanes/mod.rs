@@ -10,6 +10,8 @@ pub trait Lanes: Copy {
     unsafe fn zero() -> Self;
     unsafe fn load(words: *const f32) -> Self;
     unsafe fn splat(word: *const f32) -> Self;
+    /// Each four lanes take the first of them.
+    unsafe fn splat_by_fours(self) -> Self;
     unsafe fn store(self, words: *mut f32);
     unsafe fn add(self, other: Self) -> Self;
     unsafe fn mul(self, other: Self) -> Self;

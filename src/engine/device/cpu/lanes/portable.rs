@@ -29,6 +29,7 @@ lanes! {
     fn zero() -> Self = [0.0; N];
     fn load(words: *const f32) -> Self = words.cast::<Self>().read_unaligned();
     fn splat(word: *const f32) -> Self = [word.read_unaligned(); N];
+    fn splat_by_fours(self) -> Self = from_fn(|i| self[i / 4 * 4]);
     fn store(self, words: *mut f32) = words.cast::<Self>().write_unaligned(self);
     fn add(self, other: Self) -> Self = from_fn(|i| self[i] + other[i]);
     fn mul(self, other: Self) -> Self = from_fn(|i| self[i] * other[i]);

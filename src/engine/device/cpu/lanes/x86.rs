@@ -11,6 +11,7 @@ lanes! {
     fn zero() -> Self = _mm256_setzero_ps();
     fn load(words: *const f32) -> Self = _mm256_loadu_ps(words);
     fn splat(word: *const f32) -> Self = _mm256_set1_ps(word.read_unaligned());
+    fn splat_by_fours(self) -> Self = _mm256_permute_ps::<0>(self);
     fn store(self, words: *mut f32) = _mm256_storeu_ps(words, self);
     fn add(self, other: Self) -> Self = _mm256_add_ps(self, other);
     fn mul(self, other: Self) -> Self = _mm256_mul_ps(self, other);
@@ -50,6 +51,7 @@ lanes! {
     fn zero() -> Self = _mm512_setzero_ps();
     fn load(words: *const f32) -> Self = _mm512_loadu_ps(words);
     fn splat(word: *const f32) -> Self = _mm512_set1_ps(word.read_unaligned());
+    fn splat_by_fours(self) -> Self = _mm512_permute_ps::<0>(self);
     fn store(self, words: *mut f32) = _mm512_storeu_ps(words, self);
     fn add(self, other: Self) -> Self = _mm512_add_ps(self, other);
     fn mul(self, other: Self) -> Self = _mm512_mul_ps(self, other);

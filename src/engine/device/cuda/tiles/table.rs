@@ -73,6 +73,18 @@ const BASIC_BLOCKS: [(LayerRow, LatencyRow); 3] = [
     ([7, 512, 512, 3, 1, 256], [1, 1, 1, 19, 1, 8]),
 ];
 
+/// The sums that only ConvNeXt and Swin have. These tiles have not been timed either.
+const WIDTHS_OF_96: [(LayerRow, LatencyRow); 6] = [
+    ([56, 96, 384, 1, 1, 0], [2, 4, 2, 1, 1, 3]),
+    ([28, 192, 768, 1, 1, 0], [2, 4, 2, 2, 1, 3]),
+    ([7, 3072, 768, 1, 1, 0], [1, 2, 1, 12, 1, 8]),
+    ([28, 96, 192, 2, 2, 0], [2, 4, 1, 4, 1, 3]),
+    ([14, 192, 384, 2, 2, 0], [2, 4, 1, 4, 1, 6]),
+    ([7, 384, 768, 2, 2, 0], [1, 4, 1, 8, 1, 6]),
+];
+/// A layer of 96 channels at large batches. Only the narrowest Hopper tiles can do without ReLU.
+const HOPPER_FOR_96: HopperRow = [2, 64, 1];
+
 const STEM: LayerRow = [56, 3, 64, 7, 2, 0];
 /// A batch, and the stem's `warps` and `blocks` there in 16 bits and in int8. int8's at 1 and 4 have not been timed.
 const STEMS: [(usize, [usize; 2], [usize; 2]); 4] =
@@ -96,7 +108,7 @@ fn latency([mt, nt, wn, wk, taps, chunks]: LatencyRow, element: Element) -> Form
 }
 
 fn hopper([mt, columns, alternate]: HopperRow, layer: Layer, element: Element) -> Form {
-    let depth = (layer.channels * element.size()).min(128);
+    let depth = if (layer.channels * element.size()).is_multiple_of(128) { 128 } else { 64 };
     Form::Hopper(HopperTile { mt, columns, alternate: alternate == 1, depth })
 }
 
@@ -124,9 +136,11 @@ pub fn picks() -> Vec<Pick> {
             }
         }
         if !int8 {
-            for (row, at_one) in BASIC_BLOCKS {
+            for (row, at_one) in BASIC_BLOCKS.into_iter().chain(WIDTHS_OF_96) {
                 add(latency(at_one, element), layer(row), 1);
             }
+            let widest = layer(WIDTHS_OF_96[0].0);
+            add(hopper(HOPPER_FOR_96, widest, element), widest, 16);
             for side in 1..=LARGEST_TRUNK {
                 add(Form::Head { side }, layer([side, 272, 256, 1, 1, 0]), 1);
             }

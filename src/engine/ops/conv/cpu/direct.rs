@@ -9,7 +9,8 @@ use super::{TASKS_FOR_A_THREAD, even_blocks, per_word};
 use crate::engine::device::cpu::math::{row, row_mut};
 use crate::engine::device::cpu::tile::{self, Finish, MicroKernels, Multiply, ROWS, Segment, Tile};
 use crate::engine::device::cpu::{Call, Isa, Scratch, Shared, carve, parallel, tasks};
-use crate::engine::tensor::Element;
+use crate::engine::ops::bias::Activation;
+use crate::engine::tensor::{Element, with_float};
 use std::ptr::null;
 
 /// What a block may keep in the L2 cache, sized for the smallest in use (512 KiB).
@@ -43,6 +44,13 @@ pub struct Epilogue<'a, T> {
     pub addend: Option<&'a [T]>,
     pub addend_scale: f32,
     pub relu: bool,
+    /// It is applied last, to floats that have been stored.
+    pub activation: Option<Activation>,
+}
+
+impl<T> Epilogue<'_, T> {
+    pub const NONE: Self =
+        Self { scale: None, bias: None, addend: None, addend_scale: 1.0, relu: false, activation: None };
 }
 
 impl Direct {
@@ -311,6 +319,12 @@ impl Direct {
                             }
                         }
                     }
+                }
+                let Some(activation) = epilogue.activation.filter(|_| T::DTYPE.is_float()) else { continue };
+                for offset in tiles.iter().flat_map(|rows| &rows.offsets[..rows.count]) {
+                    // SAFETY: as above.
+                    let values = unsafe { target.slice(offset / size_of::<T>() + channels.start, channels.len()) };
+                    with_float!(T::DTYPE, F => activation.apply_in_place::<F>(bytemuck::cast_slice_mut(values)));
                 }
             }
         });

@@ -76,7 +76,7 @@ impl OnCpu for PackedConv {
             let bias = norm.map(|_| call.input(2));
             let addend = norm.filter(|norm| norm.residual).map(|_| call.input(3));
             let relu = norm.is_some_and(|norm| norm.relu);
-            convolve::<T>(geometry, false, call, &Epilogue { scale: None, bias, addend, addend_scale: 1.0, relu });
+            convolve::<T>(geometry, false, call, &Epilogue { bias, addend, relu, activation: self.2, ..Epilogue::NONE });
         });
     }
 }
@@ -94,7 +94,7 @@ impl OnCpu for PackedInputGrad {
         let geometry = self.0.geometry;
         with_float!(geometry.dtype, T => {
             let addend = self.0.addend.then(|| call.input(2));
-            convolve::<T>(geometry, true, call, &Epilogue { scale: None, bias: None, addend, addend_scale: 1.0, relu: false });
+            convolve::<T>(geometry, true, call, &Epilogue { addend, ..Epilogue::NONE });
         });
     }
 }
@@ -117,7 +117,7 @@ impl OnCpu for JoinedConv {
     fn run(&self, call: &mut Call<'_>) {
         let bias = Some(call.input(2));
         with_float!(self.main.dtype, T => {
-            let epilogue = Epilogue::<T> { scale: None, bias, addend: None, addend_scale: 1.0, relu: self.relu };
+            let epilogue = Epilogue::<T> { bias, relu: self.relu, ..Epilogue::NONE };
             self.direct(call.isa()).run(call, &epilogue);
         });
     }

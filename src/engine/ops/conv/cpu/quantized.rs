@@ -82,8 +82,14 @@ impl OnCpu for PackedQuantizedConv {
         let scale = Some(call.input(2));
         let bias = Some(call.input(3));
         let addend = self.0.quantization.residual.map(|_| call.input(4));
-        let epilogue =
-            Epilogue::<u8> { scale, bias, addend, addend_scale: self.0.quantization.residual_factor(), relu: false };
+        let epilogue = Epilogue::<u8> {
+            scale,
+            bias,
+            addend,
+            addend_scale: self.0.quantization.residual_factor(),
+            relu: false,
+            activation: None,
+        };
         Direct::new(Window::new(self.0.geometry, false), call.isa()).run(call, &epilogue);
     }
 }

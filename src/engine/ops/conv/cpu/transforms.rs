@@ -5,6 +5,12 @@ use std::ops::{Add, Mul, Sub};
 
 pub const GROUP: usize = 8;
 
+/// Where each group of at least [`GROUP`] channels begins. The last overlaps the one before if it would otherwise be short.
+#[inline(always)]
+pub fn group_starts(channels: usize) -> impl Iterator<Item = usize> {
+    (0..channels).step_by(GROUP).map(move |start| start.min(channels - GROUP))
+}
+
 /// The channels that are transformed together, which fill one vector.
 #[derive(Clone, Copy, Default)]
 pub struct Group(pub [f32; GROUP]);

@@ -4,7 +4,7 @@
 //! multiply each of their positions by its own matrix of the transformed filter, and transform back.
 
 use super::direct::Epilogue;
-use super::transforms::{GROUP, Group, Minimal, Transforms, both_axes};
+use super::transforms::{GROUP, Group, Minimal, Transforms, both_axes, group_starts};
 use super::window::{Map, Pixel, Window};
 use super::{TASKS_FOR_A_THREAD, even_blocks};
 use crate::engine::DType;
@@ -16,6 +16,7 @@ use crate::engine::tensor::Float;
 use std::array::from_fn;
 use std::ops::Range;
 
+const LEAST_CHANNELS: usize = 24;
 const ROUND_BYTES: usize = 2 << 20;
 /// With fewer, a round would wait for its filter to come from memory.
 const LEAST_PATCHES: usize = 66;
@@ -36,7 +37,7 @@ pub fn tile_side(geometry: &Geometry, isa: Isa) -> Option<usize> {
 /// Whether it is a 3×3 convolution that keeps the map's size, with enough channels to pay for the transforms.
 pub fn suits(geometry: &Geometry) -> bool {
     let fits = (geometry.kernel, geometry.stride, geometry.padding) == (3, 1, 1);
-    fits && [geometry.channels, geometry.filters].iter().all(|&count| count >= 32 && count % GROUP == 0)
+    fits && geometry.channels.min(geometry.filters) >= LEAST_CHANNELS
 }
 
 /// One convolution, cut into patches, and those into rounds that fit the cache.
@@ -120,7 +121,7 @@ impl Winograd {
             zeros.fill(0.0);
             for index in task * each..patches.len().min((task + 1) * each) {
                 let pixels = pixels_around::<T, N>(source, map, corner(map, M, patches.start + index), 1, zeros);
-                for c in (0..map.channels).step_by(GROUP) {
+                for c in group_starts(map.channels) {
                     let results = transformed.pointer(index * map.channels + c);
                     // SAFETY: each pixel has these channels, and no other task has this patch's row of any position.
                     unsafe {
@@ -205,7 +206,7 @@ impl Winograd {
                 let height = map.height - corner.y;
                 let length = map.width - corner.x;
                 let start = map.offset(corner);
-                for c in (0..map.channels).step_by(GROUP) {
+                for c in group_starts(map.channels) {
                     let sums = products[index * width + c..].as_ptr();
                     let results = target.pointer(start + c);
                     // SAFETY: the sums are within the round, and the pixels within the map. No other task has them.
@@ -232,6 +233,13 @@ impl Winograd {
                             },
                         );
                     }
+                }
+                let Some(activation) = epilogue.activation else { continue };
+                for y in 0..height.min(M) {
+                    // SAFETY: as above.
+                    activation.apply_in_place(unsafe {
+                        target.slice(start + y * map.width * map.channels, length.min(M) * map.channels)
+                    });
                 }
             }
         });

@@ -2,9 +2,10 @@
 //!
 //! It is the transpose of F(4×4, 3×3). A round transforms one slab of patches of `x` and of `dy`, straight into panels, and adds their
 //! products to the gradient of the transformed filter. That is transformed back at the end.
+//! The panels and the sums hold whole groups of channels, so they repeat those in which the last two groups overlap.
 
 use super::slab::{DY_WIDTH, PANEL_DEPTH, Product, SLAB, panel_place};
-use super::transforms::{GROUP, Group, Minimal, Transforms, both_axes, filter_gradient, output_gradient};
+use super::transforms::{GROUP, Group, Minimal, Transforms, both_axes, filter_gradient, group_starts, output_gradient};
 use super::window::{Map, Window};
 use super::winograd::{corner, load, patches_for_a_task, pixels_around, store, suits};
 use super::{TASKS_FOR_A_THREAD, even_blocks};
@@ -40,6 +41,10 @@ impl WinogradFilterGrad {
         self.window.source.channels.next_multiple_of(self.width)
     }
 
+    fn padded_filters(&self) -> usize {
+        self.window.target.channels.next_multiple_of(GROUP)
+    }
+
     fn sums_stride(&self) -> usize {
         self.padded_channels() + 16
     }
@@ -47,7 +52,7 @@ impl WinogradFilterGrad {
     /// For one position: the panels of `dy`, those of `x`, and the sums. An odd number of cache lines keeps the positions out of
     /// each other's cache sets.
     fn position_lengths(&self) -> [usize; 3] {
-        let filters = self.window.target.channels;
+        let filters = self.padded_filters();
         [filters * PANEL_DEPTH, self.padded_channels() * PANEL_DEPTH, filters * self.sums_stride()]
             .map(|length| 16 * (length.div_ceil(16) | 1))
     }
@@ -96,7 +101,7 @@ impl WinogradFilterGrad {
         sums: &mut [f32],
     ) {
         let [dy_length, x_length, sums_length] = self.position_lengths();
-        let filters = self.window.target.channels;
+        let filters = self.padded_filters();
         let wanted_blocks = (TASKS_FOR_A_THREAD * call.threads()).div_ceil(POSITIONS);
         let block = even_blocks(filters, filters.div_ceil(wanted_blocks).min(MOST_BLOCK_FILTERS), DY_WIDTH);
         let blocks = filters.div_ceil(block);
@@ -125,11 +130,14 @@ impl WinogradFilterGrad {
     /// A task is one filter.
     fn transform_back(&self, call: &mut Call<'_>, sums: &[f32]) {
         let channels = self.window.source.channels;
+        let filters = self.window.target.channels;
         let [.., sums_length] = self.position_lengths();
         let dfilter = call.output::<f32>(0);
         parallel!(call, chunks(dfilter, 9 * channels), |filter, dfilter, _| {
-            for c in (0..channels).step_by(GROUP) {
-                let sums = sums[filter * self.sums_stride() + c..].as_ptr();
+            let is_in_a_whole_group = filter < filters / GROUP * GROUP;
+            let row = if is_in_a_whole_group { filter } else { filter + self.padded_filters() - filters };
+            for (group, c) in group_starts(channels).enumerate() {
+                let sums = sums[row * self.sums_stride() + group * GROUP..].as_ptr();
                 both_axes(
                     #[inline(always)]
                     |line| filter_gradient(line),
@@ -172,9 +180,10 @@ impl<T: Float> Transformed<'_, T> {
             let padding = [[zeros.as_ptr().cast::<T>(); N]; N];
             for line in task * each..patches.len().min((task + 1) * each) {
                 let pixels = pixels_around::<T, N>(source, map, corner(map, SIDE, patches.start + line), margin, zeros);
-                for c in (0..map.channels.next_multiple_of(width)).step_by(GROUP) {
-                    let pixels = if c < map.channels { &pixels } else { &padding };
-                    let results = panels.pointer(panel_place(width, line, c));
+                for column in (0..map.channels.next_multiple_of(width)).step_by(GROUP) {
+                    let pixels = if column < map.channels { &pixels } else { &padding };
+                    let c = column.min(map.channels - GROUP);
+                    let results = panels.pointer(panel_place(width, line, column));
                     // SAFETY: each pixel has these channels, and no other task has this line of any panel.
                     unsafe {
                         both_axes(
