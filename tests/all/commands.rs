@@ -87,7 +87,8 @@ fn names_stay_text_in_csv() {
     workspace.write("=a,\"b\".png", workspace.read("data/10/0.png"));
     let run = workspace.c2net("predict model =a,\"b\".png @gone --format csv --logits --top-k 9").fails(1, &["@gone"]);
     let mut csv = csv::Reader::from_reader(run.stdout.as_bytes());
-    let header = "path label probability label_2 probability_2 label_3 probability_3 logit_2 logit_10 logit_tug error novelty novel";
+    let header = "path label probability label_2 probability_2 label_3 probability_3 logit_2 logit_10 logit_tug error novelty novel \
+                  longitude latitude length_m width_m";
     assert_eq!(csv.headers().unwrap().iter().collect::<Vec<_>>().join(" "), header);
     let rows: Vec<_> = csv.records().map(Result::unwrap).collect();
     assert_eq!([&rows[0][0], &rows[0][10], &rows[1][0], &rows[1][1]], ["'=a,\"b\".png", "", "'@gone", ""]);

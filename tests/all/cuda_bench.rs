@@ -216,8 +216,9 @@ fn edited_kernels_are_compiled_and_bring_their_own_block_size() {
     }
     finish(&mut simulator.command(&workspace, BENCH, "check --groups ops --kernels mine")).succeeds();
     let log = workspace.text("simulator.log");
-    let sizes: HashSet<&str> =
-        log.lines().filter(|line| line.starts_with("run c2net")).filter_map(|line| line.split(' ').nth(2)).collect();
+    // A tile's numbers fix its block size.
+    let launches = log.lines().filter(|line| line.starts_with("run c2net") && !line.contains("hopper_conv"));
+    let sizes: HashSet<&str> = launches.filter_map(|line| line.split(' ').nth(2)).collect();
     assert_eq!(sizes, ["96"].into());
 
     let kernels = || {

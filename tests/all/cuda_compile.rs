@@ -62,7 +62,7 @@ fn memory_bound_kernels_move_16_bytes_at_a_time() {
     // What a kernel reads or writes only a little of, or gathers, may be narrow.
     let only_loads = ["squares", "sums", "sum_filter_gradient"];
     let only_stores = ["fill", "augment"];
-    let not_memory_bound = ["finish_norm", "refine"];
+    let not_memory_bound = ["finish_statistics", "finish_gradient", "finish_norm", "refine"];
     let mut checked = 0;
     for (image, cubin) in plain_images().flat_map(|image| image.cubins.iter().map(move |cubin| (image, cubin))) {
         let wide = |name: &str| !name.contains("x1::") || image.name == "optimizer";

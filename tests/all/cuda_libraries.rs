@@ -64,7 +64,7 @@ fn a_kernel_that_is_compiled_twice_has_its_registers_both_times() {
     let mut command = workspace.command("cc", "-shared -fPIC nvrtc/cached.c -o nvrtc/libnvrtc.so.13");
     finish(command.arg(format!("-DREAL={real:?}"))).succeeds();
     workspace.write("mine/pool.cu", format!("{}\n", include_str!("../../kernels/pool.cu")));
-    let arguments = "kernels frozenmaxpool --kernels mine --device cuda --batch 1 --size 32 --repeats 1 --flush 1 --ceilings 1,1,1 --format json";
+    let arguments = "kernels maxpool --kernels mine --device cuda --batch 1 --size 32 --repeats 1 --flush 1 --ceilings 1,1,1 --format json";
     let folders = std::env::join_paths([&workspace.path("nvrtc"), simulator.folder(), &nvidia]).unwrap();
     let run = finish(
         simulator.command(&workspace, BENCH, arguments).args(["--precision", "f32"]).env(FOLDER_VARIABLE, folders),

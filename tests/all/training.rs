@@ -72,7 +72,7 @@ fn learns_to_tell_ships_apart_and_writes_its_run() {
         workspace.text("run/split.csv").contains(",val")
             && workspace.text("run/report.html").contains("&lt;script&gt;")
     );
-    assert!(!workspace.text("run/report.html").contains("<script"));
+    assert_eq!(workspace.text("run/report.html").matches("<script").count(), 1, "only the page's own script");
 
     let scores = &workspace.c2net("eval run/model.safetensors data --json").succeeds().json_lines()[0];
     assert!(scores["overall_accuracy"].as_f64().unwrap() > 0.9, "{scores}");
