@@ -126,6 +126,8 @@ pub(super) fn winograd_convolutions() -> Vec<Case> {
             cases.push(convolution_case(dtype, input, filters, [3, 1, 1]));
         }
         cases.extend(EPILOGUES.map(|epilogue| folded(dtype, [1, 12, 13, 32], 35, epilogue)));
+        // This filter is too large for a thread's own rounds, and the patches fill two shared ones.
+        cases.push(folded(dtype, [5, 13, 13, 136], 136, EPILOGUES[0]));
         cases.push(Case::new(format!("conv twice {dtype} by Winograd"), move |r| {
             let x = r.variable(dtype, &[1, 6, 7, 32]);
             let filter = r.variable(F32, &[32, 3, 3, 32]);

@@ -67,11 +67,25 @@ pub fn sigmoid(value: f32) -> f32 {
     1.0 / (1.0 + (-value).exp())
 }
 
+/// Adding this leaves the nearest whole number in the low bits.
+const ROUNDER: f32 = 12_582_912.0;
+
+/// [`sigmoid`] within a relative 1e-6 near zero. It vectorises, and its one division also serves the exponential.
+#[inline(always)]
+pub fn quick_sigmoid(value: f32) -> f32 {
+    let power = (value * -std::f32::consts::LOG2_E).clamp(-86.0, 86.0);
+    let rounded = power + ROUNDER;
+    let fraction = power - (rounded - ROUNDER);
+    // Two to this fraction is (even + odd) / (even - odd), with the constants that make the worst error least.
+    let even = 25.039_106 + fraction * fraction;
+    let odd = 8.677_839 * fraction;
+    let scaled = f32::from_bits((even + odd).to_bits().wrapping_add(rounded.to_bits() << 23));
+    (even - odd) / (even - odd + scaled)
+}
+
 /// `e` to a power within ±60, to a few units of the last place. Unlike the standard library's, it vectorises.
 #[inline(always)]
 pub fn exp(power: f32) -> f32 {
-    // Adding this leaves the nearest whole number in the low bits.
-    const ROUNDER: f32 = 12_582_912.0;
     let power = power.clamp(-60.0, 60.0);
     let rounded = power * std::f32::consts::LOG2_E + ROUNDER;
     let twos = rounded - ROUNDER;

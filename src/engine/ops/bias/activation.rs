@@ -1,6 +1,6 @@
 //! The activations, on the CPU and in f64. `kernels/activation.cuh` has them for CUDA.
 
-use crate::engine::device::cpu::math::{exp, normal_tail, relu, sigmoid};
+use crate::engine::device::cpu::math::{exp, normal_tail, quick_sigmoid, relu, sigmoid};
 use crate::engine::tensor::Float;
 use std::f64::consts::{FRAC_1_SQRT_2, TAU};
 
@@ -54,7 +54,7 @@ impl Activation {
                 let distance = x.abs().clamp(0.0, 8.0);
                 relu(x) - distance * normal_tail(distance)
             }
-            Self::Silu => x / (1.0 + exp(-x)),
+            Self::Silu => x * quick_sigmoid(x),
         }
     }
 
@@ -70,7 +70,7 @@ impl Activation {
                 below + kept * exp(-0.5 * kept * kept) * 0.398_942_3
             }
             Self::Silu => {
-                let gate = 1.0 / (1.0 + exp(-kept));
+                let gate = quick_sigmoid(kept);
                 gate * (1.0 + kept * (1.0 - gate))
             }
         }

@@ -11,6 +11,7 @@ use crate::engine::device::cpu::tile::{self, Finish, MicroKernels, Multiply, ROW
 use crate::engine::device::cpu::{Call, Isa, Scratch, Shared, carve, parallel, tasks};
 use crate::engine::ops::bias::Activation;
 use crate::engine::tensor::{Element, with_float};
+use std::ops::Range;
 use std::ptr::null;
 
 /// What a block may keep in the L2 cache, sized for the smallest in use (512 KiB).
@@ -152,6 +153,23 @@ impl Direct {
         Scratch { shared: 0, per_thread: self.scratch_lengths().iter().sum() }
     }
 
+    /// Whether each target pixel reads the source pixel of its own index, and nothing else.
+    fn is_pointwise(&self) -> bool {
+        let geometry = self.window.geometry;
+        let whole_words = self.tap_depth * per_word(geometry.dtype) == self.window.source.channels;
+        (geometry.kernel, geometry.stride, geometry.padding) == (1, 1, 0) && whole_words && self.shortcut.is_none()
+    }
+
+    /// A pointwise tile needs no coordinates, which would cost a shallow layer as much as its products.
+    #[inline(always)]
+    fn point_at_pixels<T>(&self, source: &[T], pixels: Range<usize>, segment: &mut Segment) -> Rows {
+        let indices: [usize; ROWS] = std::array::from_fn(|row| (pixels.start + row).min(pixels.end - 1));
+        let rows = indices.map(|index| row(source, index, self.window.source.channels).as_ptr().cast());
+        *segment = Segment::new(rows, 0, self.depth);
+        let offsets = indices.map(|index| size_of::<T>() * index * self.window.target.channels);
+        Rows { count: pixels.len(), segment_count: 1, offsets }
+    }
+
     /// Away from the border, the taps of a filter row are neighbours in memory, and so one segment.
     #[inline(always)]
     fn point_at_lines<T>(&self, source: &[T], pixels: &[Pixel; ROWS], segments: &mut [Segment]) -> Option<usize> {
@@ -229,12 +247,13 @@ impl Direct {
         let phases = self.phase_step().pow(2);
         let groups = window.target.channels.div_ceil(task_channels);
         let scratch_lengths = self.scratch_lengths();
+        let is_pointwise = self.is_pointwise();
 
         parallel!(call, tasks(shared.task_count()), |task, (), scratch| {
             let walk = self.walk(task / groups % phases);
             let first_pixel = task / groups / phases * task_pixels;
-            let mut remaining = walk.length().saturating_sub(first_pixel).min(task_pixels);
-            if remaining == 0 {
+            let end = walk.length().min(first_pixel + task_pixels);
+            if end <= first_pixel {
                 return;
             }
             let channels =
@@ -245,13 +264,16 @@ impl Direct {
             let mut walk = walk.starting_at(first_pixel);
             let mut tiles = [Rows::default(); MAX_TILES];
 
-            while remaining > 0 {
-                let block = remaining.min(block_pixels);
+            for start in (first_pixel..end).step_by(block_pixels) {
+                let block = block_pixels.min(end - start);
                 let tiles = &mut tiles[..block.div_ceil(ROWS)];
-                remaining -= block;
                 for (index, (rows, range)) in tiles.iter_mut().zip(tile::cut(block)).enumerate() {
-                    let mut pixels = [Pixel { image: 0, y: 0, x: 0 }; ROWS];
                     let segments = row_mut(segments, index, most_segments);
+                    if is_pointwise {
+                        *rows = self.point_at_pixels(source, start + range.start..start + range.end, &mut segments[0]);
+                        continue;
+                    }
+                    let mut pixels = [Pixel { image: 0, y: 0, x: 0 }; ROWS];
                     pixels[..range.len()].iter_mut().zip(&mut walk).for_each(|(slot, pixel)| *slot = pixel);
                     (range.len()..ROWS).for_each(|spare| pixels[spare] = pixels[spare - 1]);
                     let lines = if self.line_depth > 0 { self.point_at_lines(source, &pixels, segments) } else { None };
@@ -352,10 +374,26 @@ unsafe fn multiply_partly(multiply: Multiply, tile: &Tile<'_>, used: usize, spar
     // SAFETY: the caller's promise, and each of `spare`'s rows holds a panel's columns.
     unsafe {
         if !addend.is_null() {
-            places().for_each(|(&here, &there)| spare.add(here).copy_from_nonoverlapping(addend.add(there), bytes));
+            places().for_each(|(&here, &there)| copy_short(addend.add(there), spare.add(here), bytes));
         }
         multiply(&Tile { offsets: &offsets, finish, ..*tile });
         // Backwards, so that a spare row, which may not have been computed, gives way to the one that it repeats.
-        places().rev().for_each(|(&here, &there)| target.add(there).copy_from_nonoverlapping(spare.add(here), bytes));
+        places().rev().for_each(|(&here, &there)| copy_short(spare.add(here), target.add(there), bytes));
+    }
+}
+
+/// Copies in pieces of a fixed size, of which the last overlaps, since calling `memcpy` would take longer than the copy.
+///
+/// # Safety
+/// As for [`std::ptr::copy_nonoverlapping`].
+#[inline(always)]
+unsafe fn copy_short(from: *const u8, to: *mut u8, bytes: usize) {
+    const PIECE: usize = 16;
+    // SAFETY: the caller's promise.
+    unsafe {
+        let Some(last) = bytes.checked_sub(PIECE) else { return from.copy_to_nonoverlapping(to, bytes) };
+        for start in (0..bytes).step_by(PIECE).map(|start| start.min(last)) {
+            from.add(start).copy_to_nonoverlapping(to.add(start), PIECE);
+        }
     }
 }

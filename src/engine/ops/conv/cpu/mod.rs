@@ -13,6 +13,7 @@ mod transforms;
 mod window;
 mod winograd;
 mod winograd_filter_grad;
+mod winograd_passes;
 
 pub(super) use winograd::tile_side;
 

@@ -4,22 +4,26 @@
 //! multiply each of their positions by its own matrix of the transformed filter, and transform back.
 
 use super::direct::Epilogue;
-use super::transforms::{GROUP, Group, Minimal, Transforms, both_axes, group_starts};
-use super::window::{Map, Pixel, Window};
+use super::transforms::{Minimal, Transforms};
+use super::window::Window;
+use super::winograd_passes::{Passes, Round};
 use super::{TASKS_FOR_A_THREAD, even_blocks};
 use crate::engine::DType;
-use crate::engine::device::cpu::math::relu;
-use crate::engine::device::cpu::tile::{self, Finish, MicroKernels, ROWS, Segment, Tile};
+use crate::engine::device::cpu::tile::{self, MicroKernels, ROWS};
 use crate::engine::device::cpu::{Call, Isa, Scratch, Shared, carve, parallel, tasks};
 use crate::engine::ops::conv::Geometry;
 use crate::engine::tensor::Float;
-use std::array::from_fn;
-use std::ops::Range;
 
 const LEAST_CHANNELS: usize = 24;
-const ROUND_BYTES: usize = 2 << 20;
+const SHARED_ROUND_BYTES: usize = 2 << 20;
 /// With fewer, a round would wait for its filter to come from memory.
-const LEAST_PATCHES: usize = 66;
+const LEAST_SHARED_PATCHES: usize = 66;
+
+/// Up to this size, a transformed filter is cheap enough for every thread to read whole in every round.
+const SMALL_FILTER_BYTES: usize = 5 << 19;
+/// A thread's own round stays in its L2 cache where it can.
+const OWN_ROUND_BYTES: usize = 256 << 10;
+const LEAST_OWN_PATCHES: usize = 4 * ROWS;
 
 /// The side of the patches of output, where this method is the quicker one. It does not depend on the batch, so
 /// neither do the results.
@@ -45,15 +49,23 @@ pub struct Winograd {
     window: Window,
     side: usize,
     columns: usize,
-    round_patches: usize,
+    /// The most patches in a round that all threads share.
+    shared_patches: usize,
+    /// The most in a round that one thread takes by itself, if the filter is small enough for that.
+    own_patches: Option<usize>,
 }
 
 impl Winograd {
     pub fn new(window: Window, isa: Isa) -> Option<Self> {
         let side = tile_side(&window.geometry, isa)?;
-        let mut winograd = Self { window, side, columns: tile::columns(isa), round_patches: 0 };
-        let fitting = ROUND_BYTES / (4 * winograd.positions() * winograd.row_lengths().iter().sum::<usize>());
-        winograd.round_patches = even_blocks(winograd.patches(), fitting.max(LEAST_PATCHES), 1);
+        let mut winograd = Self { window, side, columns: tile::columns(isa), shared_patches: 0, own_patches: None };
+        let [depth, width] = winograd.row_lengths();
+        let patch_bytes = 4 * winograd.positions() * (depth + width);
+        let filter_bytes = 4 * winograd.positions() * depth * width;
+        let shared = (SHARED_ROUND_BYTES / patch_bytes).max(LEAST_SHARED_PATCHES);
+        winograd.shared_patches = even_blocks(winograd.patches(), shared, 1);
+        let own = (OWN_ROUND_BYTES / patch_bytes / ROWS * ROWS).max(LEAST_OWN_PATCHES + ROWS);
+        winograd.own_patches = (filter_bytes <= SMALL_FILTER_BYTES).then_some(own);
         Some(winograd)
     }
 
@@ -75,13 +87,18 @@ impl Winograd {
     }
 
     /// An odd number of cache lines keeps the positions out of each other's cache sets.
-    fn position_lengths(&self) -> [usize; 2] {
-        self.row_lengths().map(|length| 16 * ((self.round_patches * length).div_ceil(16) | 1))
+    fn strides(&self, patches: usize) -> [usize; 2] {
+        self.row_lengths().map(|length| 16 * ((patches * length).div_ceil(16) | 1))
+    }
+
+    /// The floats of a round of so many patches.
+    fn round_length(&self, patches: usize) -> usize {
+        self.positions() * self.strides(patches).iter().sum::<usize>()
     }
 
     pub fn scratch(&self) -> Scratch {
-        let [source, products] = self.position_lengths();
-        Scratch { shared: self.positions() * (source + products), per_thread: self.window.source.channels }
+        let own = self.own_patches.map_or(0, |patches| self.round_length(patches));
+        Scratch { shared: self.round_length(self.shared_patches), per_thread: own + self.window.source.channels }
     }
 
     /// Convolves input 0 with the transformed panels of input 1, into output 0.
@@ -89,210 +106,91 @@ impl Winograd {
         if self.side == 4 { self.rounds::<T, 4, 6>(call, epilogue) } else { self.rounds::<T, 2, 4>(call, epilogue) }
     }
 
+    /// Both ways make the same sums, so the choice may depend on the threads.
     fn rounds<T: Float, const M: usize, const N: usize>(&self, call: &mut Call<'_>, epilogue: &Epilogue<'_, T>)
     where
         Minimal: Transforms<M, N>,
     {
-        let [transformed, products] =
-            carve(call.shared_scratch(), self.position_lengths().map(|length| N * N * length));
         let target = call.output::<T>(0);
-        for first in (0..self.patches()).step_by(self.round_patches) {
-            let patches = first..self.patches().min(first + self.round_patches);
-            self.transform_source::<T, M, N>(call, &patches, transformed);
-            self.multiply(call, patches.len(), transformed, products);
-            self.transform_back::<T, M, N>(call, &patches, products, target, epilogue);
+        assert!(epilogue.addend.is_none_or(|addend| addend.len() == target.len()));
+        let passes = Passes::<T, M, N> {
+            window: self.window,
+            columns: self.columns,
+            kernels: MicroKernels::new(call.isa(), DType::F32),
+            source: call.input(0),
+            filter: call.input(1),
+            target: Shared::new(target),
+            epilogue,
+        };
+        match self.own_patches.filter(|_| self.patches() >= LEAST_OWN_PATCHES * call.threads()) {
+            Some(most) => self.own_rounds(call, &passes, most),
+            None => self.shared_rounds(call, &passes),
         }
     }
 
-    fn transform_source<T: Float, const M: usize, const N: usize>(
+    /// A task is a whole round, so nothing but the filter passes between the cores' caches.
+    fn own_rounds<T: Float, const M: usize, const N: usize>(
         &self,
         call: &mut Call<'_>,
-        patches: &Range<usize>,
-        transformed: &mut [f32],
+        passes: &Passes<'_, T, M, N>,
+        most: usize,
     ) where
         Minimal: Transforms<M, N>,
     {
-        let source = call.input::<T>(0);
-        let map = self.window.source;
-        let transformed = Shared::new(transformed);
-        let stride = self.position_lengths()[0];
-        let each = patches_for_a_task(patches.len(), call);
-        parallel!(call, tasks(patches.len().div_ceil(each)), |task, (), zeros| {
-            zeros.fill(0.0);
-            for index in task * each..patches.len().min((task + 1) * each) {
-                let pixels = pixels_around::<T, N>(source, map, corner(map, M, patches.start + index), 1, zeros);
-                for c in group_starts(map.channels) {
-                    let results = transformed.pointer(index * map.channels + c);
-                    // SAFETY: each pixel has these channels, and no other task has this patch's row of any position.
-                    unsafe {
-                        both_axes(
-                            #[inline(always)]
-                            |line| <Minimal as Transforms<M, N>>::input(line),
-                            #[inline(always)]
-                            |y, x| load(pixels[y][x].add(c)),
-                            #[inline(always)]
-                            |y, x, group| store(results.add((y * N + x) * stride), group),
-                        );
-                    }
-                }
-            }
-        });
-    }
-
-    /// A task is some panels of one position.
-    fn multiply(&self, call: &mut Call<'_>, patches: usize, transformed: &[f32], products: &mut [f32]) {
-        let filter = call.input::<f32>(1);
-        let products = Shared::new(products);
-        let kernels = MicroKernels::new(call.isa(), DType::F32);
-        let [depth, width] = self.row_lengths();
-        let [source_stride, product_stride] = self.position_lengths();
-        let columns = self.columns;
-        let wanted_groups = (TASKS_FOR_A_THREAD * call.threads()).div_ceil(self.positions());
-        let group_width = width.div_ceil(wanted_groups).next_multiple_of(columns).min(256);
-        let groups = width.div_ceil(group_width);
-        parallel!(call, tasks(self.positions() * groups), |task, (), _| {
-            let position = task / groups;
-            let first = task % groups * group_width;
-            for column in (first..width.min(first + group_width)).step_by(columns) {
-                let panel = &filter[(position * width + column) * depth..][..columns * depth];
-                let finish = Finish::sums(products.pointer(position * product_stride + column), false);
-                for (index, range) in tile::cut(patches).enumerate() {
-                    let patch: [usize; ROWS] = from_fn(|row| (range.start + row).min(range.end - 1));
-                    let rows = patch.map(|patch| transformed[position * source_stride + patch * depth..].as_ptr());
-                    // There may be few tiles to fetch the next panel, so once the source has come, both streams do.
-                    let ahead = |floats: usize| panel.as_ptr_range().end.wrapping_add(floats.min(panel.len()));
-                    let upcoming = match column == first {
-                        true => [ahead(4 * index * depth), rows[ROWS - 1].wrapping_add(depth)],
-                        false => [ahead(12 * index * depth), ahead((12 * index + 4) * depth)],
-                    };
-                    let segments = &[Segment::new(rows, 0, depth)];
-                    let offsets = &patch.map(|patch| 4 * patch * width);
-                    // SAFETY: the patches are within the round, and no other task has these columns of this position.
-                    unsafe {
-                        kernels.for_rows(range.len())(&Tile {
-                            segments,
-                            panels: [panel.as_ptr(); 2],
-                            offsets,
-                            finish,
-                            upcoming,
-                        })
-                    };
-                }
-            }
-        });
-    }
-
-    fn transform_back<T: Float, const M: usize, const N: usize>(
-        &self,
-        call: &mut Call<'_>,
-        patches: &Range<usize>,
-        products: &[f32],
-        target: &mut [T],
-        epilogue: &Epilogue<'_, T>,
-    ) where
-        Minimal: Transforms<M, N>,
-    {
-        assert!(epilogue.addend.is_none_or(|addend| addend.len() == target.len()));
-        let map = self.window.target;
-        let target = Shared::new(target);
-        let each = patches_for_a_task(patches.len(), call);
+        let count = self.patches().div_ceil(most).next_multiple_of(call.threads());
+        let start = |round: usize| round * self.patches() / count;
         let width = self.row_lengths()[1];
-        let stride = self.position_lengths()[1];
-        parallel!(call, tasks(patches.len().div_ceil(each)), |task, (), _| {
-            let addend = epilogue.addend.map(<[T]>::as_ptr);
-            let rectify = epilogue.relu;
-            for index in task * each..patches.len().min((task + 1) * each) {
-                let corner = corner(map, M, patches.start + index);
-                let height = map.height - corner.y;
-                let length = map.width - corner.x;
-                let start = map.offset(corner);
-                for c in group_starts(map.channels) {
-                    let sums = products[index * width + c..].as_ptr();
-                    let results = target.pointer(start + c);
-                    // SAFETY: the sums are within the round, and the pixels within the map. No other task has them.
-                    unsafe {
-                        let bias = epilogue.bias.map_or(Group::default(), |bias| load(bias[c..][..GROUP].as_ptr()));
-                        both_axes(
-                            #[inline(always)]
-                            |line| <Minimal as Transforms<M, N>>::output(line),
-                            #[inline(always)]
-                            |y, x| load(sums.add((y * N + x) * stride)),
-                            #[inline(always)]
-                            |y, x, mut group| {
-                                if y < height && x < length {
-                                    let offset = (y * map.width + x) * map.channels;
-                                    group = group + bias;
-                                    if let Some(addend) = addend {
-                                        group = group + load(addend.add(start + c + offset));
-                                    }
-                                    store(
-                                        results.add(offset),
-                                        if rectify { Group(from_fn(|c| relu(group.0[c]))) } else { group },
-                                    );
-                                }
-                            },
-                        );
-                    }
+        parallel!(call, tasks(count), |task, (), scratch| {
+            let [rows, zeros] = carve(scratch, [self.round_length(most), self.window.source.channels]);
+            zeros.fill(0.0);
+            let patches = start(task)..start(task + 1);
+            let round = Round::new(patches.clone(), rows, N * N, self.strides(most));
+            // SAFETY: the rows are this thread's, and no other task has these patches.
+            unsafe {
+                passes.transform_source(&round, patches.clone(), zeros);
+                for position in 0..N * N {
+                    passes.multiply(&round, position, 0..width);
                 }
-                let Some(activation) = epilogue.activation else { continue };
-                for y in 0..height.min(M) {
-                    // SAFETY: as above.
-                    activation.apply_in_place(unsafe {
-                        target.slice(start + y * map.width * map.channels, length.min(M) * map.channels)
-                    });
-                }
+                passes.transform_back(&round, patches);
             }
         });
+    }
+
+    /// The threads share each pass of a round, so each reads only its part of the filter.
+    fn shared_rounds<T: Float, const M: usize, const N: usize>(&self, call: &mut Call<'_>, passes: &Passes<'_, T, M, N>)
+    where
+        Minimal: Transforms<M, N>,
+    {
+        let rows = call.shared_scratch();
+        let width = self.row_lengths()[1];
+        let wanted_groups = (TASKS_FOR_A_THREAD * call.threads()).div_ceil(N * N);
+        let group_width = width.div_ceil(wanted_groups).next_multiple_of(self.columns).min(256);
+        let groups = width.div_ceil(group_width);
+        for first in (0..self.patches()).step_by(self.shared_patches) {
+            let end = self.patches().min(first + self.shared_patches);
+            let round = Round::new(first..end, rows, N * N, self.strides(self.shared_patches));
+            let each = patches_for_a_task(end - first, call);
+            let shares = (end - first).div_ceil(each);
+            let share = |task: usize| first + task * each..end.min(first + (task + 1) * each);
+            parallel!(call, tasks(shares), |task, (), scratch| {
+                let zeros = &mut scratch[..self.window.source.channels];
+                zeros.fill(0.0);
+                // SAFETY: no other task has these patches.
+                unsafe { passes.transform_source(&round, share(task), zeros) };
+            });
+            parallel!(call, tasks(N * N * groups), |task, (), _| {
+                let column = task % groups * group_width;
+                // SAFETY: no other task has these columns of this position.
+                unsafe { passes.multiply(&round, task / groups, column..width.min(column + group_width)) };
+            });
+            parallel!(call, tasks(shares), |task, (), _| {
+                // SAFETY: no other task has these patches.
+                unsafe { passes.transform_back(&round, share(task)) };
+            });
+        }
     }
 }
 
 pub fn patches_for_a_task(patches: usize, call: &Call<'_>) -> usize {
     patches.div_ceil((TASKS_FOR_A_THREAD * call.threads()).max(16))
-}
-
-/// The first pixel of a patch of this `side`.
-#[inline(always)]
-pub fn corner(map: Map, side: usize, patch: usize) -> Pixel {
-    let down = map.height.div_ceil(side);
-    let across = map.width.div_ceil(side);
-    Pixel { image: patch / across / down, y: patch / across % down * side, x: patch % across * side }
-}
-
-/// The channels of `N` × `N` pixels, from `margin` above and left of the `corner`. Those outside the map are `zeros`.
-#[inline(always)]
-pub fn pixels_around<T, const N: usize>(
-    source: &[T],
-    map: Map,
-    corner: Pixel,
-    margin: usize,
-    zeros: &[f32],
-) -> [[*const T; N]; N] {
-    let mut pixels = [[zeros[..map.channels].as_ptr().cast::<T>(); N]; N];
-    for (down, line) in pixels.iter_mut().enumerate() {
-        for (right, pixel) in line.iter_mut().enumerate() {
-            let y = (corner.y + down).wrapping_sub(margin);
-            let x = (corner.x + right).wrapping_sub(margin);
-            if y < map.height && x < map.width {
-                *pixel = source[map.offset(Pixel { y, x, ..corner })..][..map.channels].as_ptr();
-            }
-        }
-    }
-    pixels
-}
-
-/// # Safety
-/// There is a group's worth of values.
-#[inline(always)]
-pub unsafe fn load<T: Float>(values: *const T) -> Group {
-    // SAFETY: the caller's promise.
-    let values = unsafe { values.cast::<[T; GROUP]>().read() };
-    Group(from_fn(|c| values[c].widen()))
-}
-
-/// # Safety
-/// As for [`load`], and they are the caller's alone.
-#[inline(always)]
-pub unsafe fn store<T: Float>(values: *mut T, group: Group) {
-    // SAFETY: the caller's promise.
-    unsafe { values.cast::<[T; GROUP]>().write(from_fn(|c| T::narrow(group.0[c]))) }
 }

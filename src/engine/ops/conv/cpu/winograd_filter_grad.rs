@@ -7,7 +7,8 @@
 use super::slab::{DY_WIDTH, PANEL_DEPTH, Product, SLAB, panel_place};
 use super::transforms::{GROUP, Group, Minimal, Transforms, both_axes, filter_gradient, group_starts, output_gradient};
 use super::window::{Map, Window};
-use super::winograd::{corner, load, patches_for_a_task, pixels_around, store, suits};
+use super::winograd::{patches_for_a_task, suits};
+use super::winograd_passes::{corner, load, pixels_around, store};
 use super::{TASKS_FOR_A_THREAD, even_blocks};
 use crate::engine::DType;
 use crate::engine::device::cpu::tile::{self, MicroKernels};
